@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public captures, which is kept outside the project."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the public captures are not in ../shared/data")
+    return SHARED / "data"

@@ -1,0 +1,1 @@
+"""Generated traffic, and measurements of the pipeline against a known truth."""

@@ -1,0 +1,1 @@
+"""Turns flows into the numbers that the pool learns from."""

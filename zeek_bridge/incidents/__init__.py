@@ -1,0 +1,1 @@
+"""Groups attack verdicts into incidents and reports them."""

@@ -1,0 +1,1 @@
+"""Decides which alerts teach, and which flows they belong to."""

@@ -1,0 +1,1 @@
+"""Reads Zeek and Suricata logs into column batches."""
