@@ -1,0 +1,118 @@
+"""The real Kafka, HDFS and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
+
+import importlib.util
+import os
+import random
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "cluster"
+PORTS_NEEDED = 7
+
+
+def require(*modules):
+    missing = [program for program in ("java", "mvn") if not shutil.which(program)]
+    missing += [module for module in modules if not importlib.util.find_spec(module)]
+    if missing:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"not installed: {', '.join(missing)}")
+
+
+def free_ports():
+    """Ports in a row, below those of outgoing connections, which could take one during a restart."""
+    for first in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        ports = range(first, first + PORTS_NEEDED)
+        try:
+            with ExitStack() as held:
+                for port in ports:
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError:
+            continue
+        return ports
+    pytest.fail("found no free ports")
+
+
+def run_script(*arguments):
+    """Run scripts/cluster and return the variables that it exports."""
+    command = [sys.executable, SCRIPT, *map(str, arguments)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return dict(word.split("=", 1) for word in shlex.split(output) if word != "export")
+
+
+class Service:
+    """A part that keeps its data and its ports from one start to the next."""
+
+    def __init__(self, part, folder):
+        self.folder = folder
+        self.arguments = (part, "--data", folder, "--port", free_ports()[0])
+
+    def start(self):
+        self.variables = run_script("start", *self.arguments)
+
+    def stop(self):
+        run_script("stop", *self.arguments)
+
+    def kill(self):
+        run_script("kill", *self.arguments)
+
+    def serve(self):
+        try:
+            self.start()
+            yield self
+        finally:
+            self.kill()
+
+
+class Broker(Service):
+    @property
+    def address(self):
+        return self.variables["KAFKA_BROKER"]
+
+    def new_topic(self, prefix="topic", partitions=1):
+        """Create a topic that no other test uses, and return its name."""
+        from confluent_kafka.admin import AdminClient, NewTopic
+
+        name = f"{prefix}-{uuid.uuid4().hex[:8]}"
+        admin = AdminClient({"bootstrap.servers": self.address})
+        admin.create_topics([NewTopic(name, partitions)])[name].result()
+        return name
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """Kafka. A test that kills it starts it again."""
+    require("confluent_kafka")
+    yield from Broker("kafka", tmp_path_factory.mktemp("kafka")).serve()
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    require("fsspec", "requests")
+    yield from Service("hdfs", tmp_path_factory.mktemp("hdfs")).serve()
+
+
+@pytest.fixture(scope="session")
+def webhdfs_url(hdfs):
+    """The root of HDFS as fsspec addresses it."""
+    return hdfs.variables["WEBHDFS_URL"]
+
+
+@pytest.fixture(scope="session")
+def hdfs_url(hdfs):
+    """The same root as Spark addresses it."""
+    return hdfs.variables["HDFS_URL"]
+
+
+@pytest.fixture(scope="session")
+def spark_environment(tmp_path_factory):
+    """A process's environment in which pyspark starts two executors, with the Kafka connector."""
+    require("pyspark", "pyarrow", "pandas")
+    return os.environ | run_script("spark", "--data", tmp_path_factory.mktemp("spark"))
