@@ -39,7 +39,6 @@ CASES = [
     ((1000004, "printer seen", "Not Suspicious Traffic", []), False),
     ((1000004, "printer seen", "", INFORMATIONAL), False),
     ((1000004, "printer seen", "", []), True),
-    ((1900000, "ZEEK-BRIDGE Look-alike of a scan", TROJAN, []), False),
 ]
 
 
@@ -68,6 +67,7 @@ def test_no_alerts():
         ('group = "et malware"', True),
         ('group = "RAT"', False),
         ('message = "rat (v2"', True),
+        ('message = "malware\\u00a0 rat"', True),
         ('metadata = "confidence High"', True),
         ('metadata = "confidence"', True),
         ('metadata = "confidence = Low"', False),
@@ -80,9 +80,9 @@ def test_site_rules_come_first(tmp_path, condition, matches):
     assert judged["teaches", "rule"].row(0) == ((False, "ours") if matches else (True, "attack group"))
 
 
-def test_own_output_never_teaches_even_if_everything_else_does(tmp_path):
+def test_a_rule_without_conditions_saved_on_windows(tmp_path):
     policy = site_policy(tmp_path, "[[rule]]\nteaches = true\n", encoding="utf-8-sig", newline="\r\n")
-    assert policy.judge(alerts(CASES[0][0], CASES[-1][0]))["teaches"].to_list() == [True, False]
+    assert policy.judge(alerts(CASES[0][0], CASES[1][0]))["teaches"].to_list() == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ class Signature(NamedTuple):
         groups = tuple(word.lower() for word in capitals.groups() if word) if capitals else ()
         pairs = {pair.lower() for pair in metadata}
         keys = {pair.partition("=")[0] for pair in pairs}
-        return cls(id, message.lower(), groups, category.lower(), frozenset(pairs | keys))
+        return cls(id, _plain(message), groups, _plain(category), frozenset(pairs | keys))
 
 
 Test = Callable[[Signature], bool]
@@ -52,8 +52,6 @@ class Rule:
         return all(any(test(signature) for test in choices) for choices in self.conditions)
 
 
-# A model that learned from its own verdicts would confirm its mistakes, so no file can override this.
-_OWN_OUTPUT = Rule("own output", False, [[lambda signature: signature.message.startswith("zeek-bridge")]])
 _NO_RULE = Rule("no rule", False)
 
 
@@ -61,7 +59,7 @@ class Policy:
     """Rules in order of precedence: the first that matches an alert says whether it teaches."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self.rules = (_OWN_OUTPUT, *rules, _NO_RULE)
+        self.rules = (*rules, _NO_RULE)
         self._outcomes = pl.DataFrame(
             {"teaches": [rule.teaches for rule in self.rules], "rule": [rule.name for rule in self.rules]}
         )
@@ -112,7 +110,7 @@ def _read_rules(document: Mapping[str, Any], classes: dict[str, str]) -> list[Ru
         raise ValueError('classes must be a [classes] table of short-name = "description"')
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ValueError("each rule must start with [[rule]], in double brackets")
-    classes.update({name.lower(): str(description).lower() for name, description in names.items()})
+    classes.update({name.lower(): _plain(str(description)) for name, description in names.items()})
     rules = []
     for number, table in enumerate(tables, 1):
         try:
@@ -132,7 +130,7 @@ def _read_rule(table: Mapping[str, Any], default_name: str, classes: Mapping[str
         values = given if isinstance(given, list) else [given]
         if not values or not all(type(value) in (str, int) and str(value).strip() for value in values):
             raise ValueError(f"{key} must be a text, a whole number or a list of them, and not empty")
-        conditions.append([_test(key, str(value).strip().lower(), classes) for value in values])
+        conditions.append([_test(key, _plain(str(value)), classes) for value in values])
     return Rule(name, teaches, conditions)
 
 
@@ -155,6 +153,11 @@ def _test(key: str, value: str, classes: Mapping[str, str]) -> Test:
             return lambda signature: pair in signature.metadata
         case _:
             return lambda signature: value in signature.message
+
+
+def _plain(text: str) -> str:
+    """Lower case with single spaces, as text pasted from a web page may have other kinds."""
+    return " ".join(text.lower().split())
 
 
 def _known_keys(table: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:

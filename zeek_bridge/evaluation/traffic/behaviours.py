@@ -118,7 +118,8 @@ DATABASE = Behaviour("database", (5432,), "postgresql", TCP, S(900, 1), S(5000, 
 PEER_SYNC = Behaviour("peer-sync", (7680,), None, TCP, S(300, 1), S(40_000, 2.4), S(4, 1.3),
                       {"closed": 5, "retried": 4, "refused": 1}, 8, S(3, 1), "hosts")
 
-SSH_GUESSING = Behaviour("ssh-guessing", (22,), "ssh", TCP, S(1500, .3), S(2600, .25), S(3.5, .5), GREETED, 18,
+SSH_GUESSING = Behaviour("ssh-guessing", (22,), "ssh", TCP, S(1500, .3), S(2600, .25), S(3.5, .5), GREETED,
+                         18,
                          S(5, .5), attack=True)
 SERVICE_SCAN = Behaviour("service-scan", (22, 23, 445, 1433, 3389, 8080), outcomes=PROBING, burst=20,
                          gap_s=S(.2, 1), sweeps="hosts", attack=True)

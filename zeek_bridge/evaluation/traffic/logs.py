@@ -185,7 +185,11 @@ def _events(rows: pl.DataFrame, event_type: str, **fields: pl.Expr) -> pl.DataFr
 
 def _json(*columns: pl.Expr, **fields: pl.Expr) -> pl.Expr:
     """An object for each row. Both sensors leave out what is unset."""
-    return pl.struct(*columns, **fields).struct.json_encode().str.replace_all(r',"[a-z_.]+":null', "")
+    return (
+        pl.struct(*columns, *(field.alias(name) for name, field in fields.items()))
+        .struct.json_encode()
+        .str.replace_all(r',"[a-z_.]+":null', "")
+    )
 
 
 def _iso(seconds: pl.Expr, zone: str = "+0000") -> pl.Expr:

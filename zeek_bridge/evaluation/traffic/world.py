@@ -188,7 +188,7 @@ class World:
         return rows.select(ALERTS.names()).cast(ALERTS)
 
     def _activity(self, start: float, end: float, alert_times: np.ndarray) -> pl.DataFrame:
-        uptime = np.empty(0)
+        uptime: np.ndarray = np.empty(0)
         if interval := self.stats_interval_s:
             uptime = (
                 np.arange(*(math.ceil((edge - self.start) / interval) for edge in (start, end))) * interval

@@ -65,7 +65,10 @@ def _everyday(users: Hosts, flows_per_day: float, ipv6_share: float) -> list[Str
         (1, do.PLAIN_WEB, STRANGERS, EXPOSED),
     )
     unit = flows_per_day / sum(weight for weight, *_ in mix)
-    return [Stream(*who, weight * unit, ipv6_share=ipv6_share) for weight, *who in mix]
+    return [
+        Stream(behaviour, clients, servers, weight * unit, ipv6_share=ipv6_share)
+        for weight, behaviour, clients, servers in mix
+    ]
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ def year(
     start: float = START,
     seed: int = 0,
 ) -> World:
-    """365 days with at least about `flows` flows, drifting habits, new services and a new attack each month.
+    """365 days with a little over `flows` flows, drifting habits, new services and a new attack each month.
 
     A family lasts `family_days`. From its first day, its signature hits the share `coverage` of its
     attackers; every other signature is limited to one alert for each attacker in ten minutes.
