@@ -1,0 +1,133 @@
+"""Zeek's conn columns, however they are named and typed, as FLOWS."""
+
+import re
+from functools import lru_cache
+
+import polars as pl
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.sensors.lines import epoch_seconds, iso_seconds
+from zeek_bridge.sensors.schema import FLOWS, ICMP, ICMP6, TCP, UDP
+
+ENDPOINTS = ("orig_h", "orig_p", "resp_h", "resp_p")
+REQUIRED = ("ts", "uid", *ENDPOINTS)
+TELLTALES = ("conn_state", "history", "orig_pkts", "orig_bytes")  # Other logs have none of these...
+LOOKALIKE_LOGS = ("conn_long", "open_conn")  # ...except those that preview flows which are still open.
+
+UNKNOWN_PROTOCOL = 255
+MAX_TEXT_BYTES = 1024
+
+# The type in which each column is read from a log.
+READ_AS: dict[str, pl.DataType] = {
+    **{name: dtype for name, dtype in FLOWS.items() if name != "sensor"},
+    "proto": pl.String(),
+    "ip_proto": pl.UInt8(),
+}
+
+_SCOPED = re.compile(r"id[\W_]{1,3}((?:orig|resp)_[hp])")
+
+
+def column_of(field: str) -> str:
+    """Our name for one of Zeek's fields: `id.orig_h` and `id_orig_h` are `orig_h`."""
+    return scoped[1] if (scoped := _SCOPED.fullmatch(field)) else field
+
+
+def conform(frame: pl.DataFrame, sensor: str = "") -> pl.DataFrame:
+    """A frame with Zeek's column names as FLOWS.
+
+    Rows that lack a usable time, uid or endpoint are dropped. Other unusable values become null.
+    """
+    flows, usable = convert(frame, sensor)
+    return flows.filter(usable)
+
+
+def convert(
+    frame: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)", "")
+) -> tuple[pl.DataFrame, pl.Series]:
+    """Every row in the columns of FLOWS, and which of the rows are usable."""
+    flows = frame.lazy().select(_expressions(tuple(frame.schema.items()), sensor, unset))
+    converted = flows.with_columns(usable=_USABLE).collect(engine="in-memory", optimizations=_AS_WRITTEN)
+    usable = converted.drop_in_place("usable")
+    # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
+    icmp = (converted["proto"] == ICMP).arg_true()
+    over_ipv6 = icmp.filter(converted["orig_h"].gather(icmp).str.contains(":", literal=True))
+    if len(over_ipv6):
+        converted = converted.with_columns(converted["proto"].scatter(over_ipv6, ICMP6))
+    return converted, usable
+
+
+_AS_WRITTEN = pl.QueryOptFlags.none()
+_USABLE = pl.all_horizontal(pl.col(REQUIRED).is_not_null())
+
+
+@lru_cache(maxsize=64)
+def _expressions(
+    schema: tuple[tuple[str, pl.DataType], ...], sensor: str, unset: tuple[str, ...]
+) -> list[pl.Expr]:
+    given = {column_of(field): (pl.nth(index), dtype) for index, (field, dtype) in enumerate(schema)}
+    if missing := [name for name in REQUIRED if name not in given]:
+        names = ", ".join(f"id.{name}" if name in ENDPOINTS else name for name in missing)
+        raise UserError(f"these are not Zeek conn records: they have no {names}")
+
+    def converted(name: str, target: pl.DataType) -> pl.Expr:
+        if name not in given:
+            return pl.lit(None, target)
+        column, dtype = given[name]
+        if isinstance(dtype, pl.Categorical | pl.Enum):
+            column, dtype = column.cast(pl.String), pl.String()
+        if name == "ts":
+            return _amount(_seconds(column, dtype), target)
+        if name == "proto":
+            return _protocol(column, dtype)
+        if target == pl.String:
+            return _text(column.cast(pl.String), unset)
+        if target == pl.Boolean:
+            return _flag(column, dtype)
+        if dtype == pl.Duration:
+            column = column.dt.total_microseconds() / 1e6
+        return _amount(column, target)
+
+    columns = {name: converted(name, target) for name, target in FLOWS.items()}
+    columns["sensor"] = pl.lit(sensor, pl.String)
+    columns["proto"] = pl.coalesce(
+        converted("ip_proto", pl.UInt8()), columns["proto"], pl.lit(UNKNOWN_PROTOCOL, pl.UInt8)
+    )
+    return [column.alias(name) for name, column in columns.items()]
+
+
+def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype == pl.Datetime:
+        return epoch_seconds(ts)
+    if dtype.is_float():
+        return ts
+    whole = ts.cast(pl.Int64, strict=False)
+    milliseconds = pl.when(whole > 10**11).then(whole)  # As seconds, that would be after the year 5000.
+    number = pl.coalesce(milliseconds // 1000 + milliseconds % 1000 / 1e3, ts.cast(pl.Float64, strict=False))
+    if dtype != pl.String:
+        return number
+    return pl.coalesce(number, iso_seconds(pl.when(ts.str.contains("T", literal=True)).then(ts)))
+
+
+def _amount(column: pl.Expr, target: pl.DataType) -> pl.Expr:
+    number = column.cast(target, strict=False)
+    if target.is_unsigned_integer():
+        return number
+    return pl.when(number.is_between(0, 1e300) if target.is_float() else number >= 0).then(number)
+
+
+def _text(column: pl.Expr, unset: tuple[str, ...]) -> pl.Expr:
+    fits = column.str.len_bytes().is_between(1, MAX_TEXT_BYTES)
+    return pl.when(fits, *(column != marker for marker in unset if marker)).then(column)
+
+
+def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype != pl.String:
+        return column.cast(pl.Boolean, strict=False)
+    return pl.when(column == "T").then(True).when(column == "F").then(False)
+
+
+def _protocol(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype != pl.String:
+        return column.cast(pl.UInt8, strict=False)
+    numbers = {"tcp": TCP, "udp": UDP, "icmp": ICMP}
+    return pl.coalesce(pl.when(column == name).then(pl.lit(n, pl.UInt8)) for name, n in numbers.items())

@@ -1,0 +1,192 @@
+"""Parses Suricata's EVE log: its alerts, and the signs that Suricata was running."""
+
+import json
+from functools import lru_cache
+from ipaddress import IPv6Address
+
+import polars as pl
+
+from zeek_bridge.sensors.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL
+from zeek_bridge.sensors.complaints import Complaints
+from zeek_bridge.sensors.lines import iso_seconds, json_lines, json_records
+from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, ICMP, ICMP6, TCP, UDP, EveBatch
+
+# Our incidents and exported rules. Learning from them would be learning from our own verdicts.
+OWN_SIGNATURE_IDS = range(1_990_000, 2_000_000)
+
+PROTOCOLS = {
+    "HOPOPT": 0, "ICMP": ICMP, "IGMP": 2, "IP-IN-IP": 4, "IPIP": 4, "TCP": TCP, "EGP": 8, "UDP": UDP,
+    "DCCP": 33, "IPV6": 41, "IPV6-ROUTE": 43, "IPV6-FRAG": 44, "RSVP": 46, "GRE": 47, "ESP": 50, "AH": 51,
+    "IPV6-ICMP": ICMP6, "IPV6-NONXT": 59, "IPV6-OPTS": 60, "EIGRP": 88, "OSPF": 89, "OSPFIGP": 89,
+    "PIM": 103, "VRRP": 112, "L2TP": 115, "SCTP": 132, "UDPLITE": 136,
+}  # fmt: skip
+
+_ICMP_PAIRS = {
+    ICMP: [(8, 0), (13, 14), (15, 16), (10, 9), (17, 18)],
+    ICMP6: [(128, 129), (130, 131), (133, 134), (135, 136), (139, 140), (144, 145)],
+}
+_ICMP_PARTNERS = {
+    proto * 256 + one: other
+    for proto, pairs in _ICMP_PAIRS.items()
+    for pair in pairs
+    for one, other in (pair, pair[::-1])
+}
+
+_RECORD = {
+    **dict.fromkeys(["timestamp", "event_type", "src_ip", "dest_ip", "proto", "zeek_bridge"], pl.String),
+    **dict.fromkeys(["src_port", "dest_port"], pl.UInt16),
+    **dict.fromkeys(["icmp_type", "icmp_code"], pl.UInt8),
+    "alert": pl.Struct(
+        {
+            "signature_id": pl.Int64,
+            "signature": pl.String,
+            "category": pl.String,
+            "severity": pl.UInt8,
+            "metadata": pl.String,  # Its keys are the rule writer's choice, so it stays JSON for now.
+        }
+    ),
+    "stats": pl.Struct(
+        {"uptime": pl.Int64, "capture": pl.Struct({"kernel_packets": pl.Int64, "kernel_drops": pl.Int64})}
+    ),
+}
+_OPENING = '{"timestamp":"'
+_THROUGH_MINUTE = len(_OPENING + "2024-05-01T14:00")
+_DEFAULT_SEVERITY = 3
+
+_TYPE = pl.col("event_type")
+_SIGNATURE_ID = pl.col("alert").struct["signature_id"]
+_IS_OURS = pl.col("zeek_bridge").is_not_null() | _SIGNATURE_ID.is_between(
+    OWN_SIGNATURE_IDS.start, OWN_SIGNATURE_IDS.stop, closed="left"
+).fill_null(False)
+_IS_USABLE = ((pl.col("ts") >= 0) & ((_TYPE != "alert") | (_SIGNATURE_ID >= 0))).fill_null(False)
+
+
+class EveParser:
+    """Turns whole lines into alerts and activity. Our own output is passed over."""
+
+    def __init__(self, sensor: str = "") -> None:
+        self._sensor = pl.lit(sensor, pl.String).alias("sensor")
+        self._alert_columns = _alert_columns()
+        self._complaints = Complaints()
+
+    def parse(self, *blocks: bytes) -> EveBatch:
+        """Several blocks make one batch, at the cost of one."""
+        shaped, misshapen = zip(*map(json_lines, blocks or [b""]), strict=True)
+        records, broken = json_records(_worth_decoding(pl.concat(shaped)), _RECORD)
+        events = records.filter(_TYPE.is_not_null(), ~_IS_OURS).with_columns(
+            ts=iso_seconds(pl.col("timestamp"))
+        )
+        usable = events.select(_IS_USABLE).to_series()
+
+        bad = pl.concat([*misshapen, broken])
+        if count := len(bad) + len(usable) - int(usable.sum()):
+            example = bad[0] if len(bad) else events.filter(~usable).head(1).write_ndjson()
+            self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", example)
+        events = events.filter(usable)
+        return EveBatch(self._alerts(events), self._activity(events), bad_lines=count)
+
+    def _alerts(self, events: pl.DataFrame) -> pl.DataFrame:
+        records = events.filter(_TYPE == "alert")
+        if records.is_empty():
+            return ALERTS.to_frame()
+        alerts = records.unnest("alert").with_columns(_protocol()).select(self._sensor, *self._alert_columns)
+        return alerts.with_columns(
+            _shorten_ipv6(alerts["src_ip"]), _shorten_ipv6(alerts["dest_ip"]), _metadata(alerts["metadata"])
+        )
+
+    def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
+        stats = pl.col("stats").struct
+        counters = {
+            "uptime": stats["uptime"],
+            "packets": stats["capture"].struct["kernel_packets"],
+            "drops": stats["capture"].struct["kernel_drops"],
+        }
+        reports = events.filter(_TYPE == "stats").select(
+            "ts", **{name: pl.when(counter >= 0).then(counter) for name, counter in counters.items()}
+        )
+        minutes = events.select((pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64))
+        rows = pl.concat([minutes, reports], how="diagonal").sort("ts", maintain_order=True)
+        return rows.with_columns(self._sensor).select(ACTIVITY.names())
+
+
+def _worth_decoding(lines: pl.Series) -> pl.Series:
+    """Alerts, stats, lines of unusual form and two lines of each minute: a small share of a full log."""
+    minute = lines.cast(pl.Binary).bin.head(_THROUGH_MINUTE)
+    return lines.filter(
+        lines.str.contains(r'"event_type": ?"(?:alert|stats)"')
+        | ~lines.str.starts_with(_OPENING)
+        | minute.is_first_distinct()
+        | minute.is_last_distinct()  # When summer time ends, a minute comes twice.
+    )
+
+
+def _protocol() -> pl.Expr:
+    name = pl.col("proto").str.to_uppercase()
+    return pl.coalesce(
+        name.replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8),
+        name.cast(pl.UInt8, strict=False),
+        pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
+    )
+
+
+def _alert_columns() -> list[pl.Expr]:
+    proto, icmp_type = pl.col("proto"), pl.col("icmp_type")
+    partner = (proto.cast(pl.Int32) * 256 + icmp_type).replace_strict(
+        _ICMP_PARTNERS, default=pl.col("icmp_code"), return_dtype=pl.UInt8
+    )
+
+    def port(name: str, of_icmp: pl.Expr) -> pl.Expr:
+        # Zeek knows the ports of TCP and UDP only, so SCTP's are 0 too.
+        number = pl.when(proto.is_in([ICMP, ICMP6])).then(of_icmp).when(proto.is_in([TCP, UDP])).then(name)
+        return number.fill_null(0).cast(pl.UInt16).alias(name)
+
+    return [
+        pl.col("ts"),
+        pl.col("src_ip").str.head(MAX_TEXT_BYTES),
+        port("src_port", icmp_type),
+        pl.col("dest_ip").str.head(MAX_TEXT_BYTES),
+        port("dest_port", partner),
+        proto,
+        pl.col("signature_id"),
+        pl.col("signature", "category").fill_null("").str.head(MAX_TEXT_BYTES),
+        pl.col("severity").fill_null(_DEFAULT_SEVERITY),
+        pl.col("metadata").fill_null("{}"),
+    ]
+
+
+def _shorten_ipv6(addresses: pl.Series) -> pl.Series:
+    written_out = addresses.filter(addresses.str.contains(":", literal=True)).unique()
+    if written_out.is_empty():
+        return addresses
+    return addresses.replace(written_out, pl.Series(map(_as_zeek_spells, written_out), dtype=pl.String))
+
+
+@lru_cache(maxsize=4096)
+def _as_zeek_spells(text: str) -> str | None:
+    try:
+        address = IPv6Address(text)
+    except ValueError:
+        return None
+    return str(address.ipv4_mapped or address)
+
+
+def _metadata(objects: pl.Series) -> pl.Series:
+    """Python decodes each rule's metadata once, however many alerts the rule raised."""
+    distinct = objects.unique()
+    pairs = pl.Series([_key_value_pairs(text) for text in distinct], dtype=ALERTS["metadata"])
+    rows = objects.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+    return pairs.gather(rows).alias("metadata")
+
+
+def _key_value_pairs(text: str) -> list[str]:
+    try:
+        metadata = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(metadata, dict):
+        return []
+    return [
+        f"{key}={value}".encode(errors="replace").decode()
+        for key, values in metadata.items()
+        for value in (values if isinstance(values, list) else [values])
+    ]

@@ -1,0 +1,125 @@
+"""What the first records of a file tell: which log it is, of what kind, and from when."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+from zeek_bridge.sensors.columns import LOOKALIKE_LOGS, TELLTALES
+from zeek_bridge.sensors.conn import describes_conn
+from zeek_bridge.sensors.content import Content
+from zeek_bridge.sensors.header import Header
+from zeek_bridge.sensors.lines import INDENTED_JSON
+
+SAMPLE_BYTES = 4096
+HEAD_SIZES = (2 * SAMPLE_BYTES, 1 << 18, 1 << 23)  # Tried in turn until a whole record shows.
+
+_TIME = re.compile(
+    rb'^(?:[\w.-]{0,64}[^\w.\n"#:]{1,3}){0,3}?(\d{1,12}\.\d+)[^\w.\n]{1,3}\w'
+    rb'|"(?:ts|timestamp)": ?"?([\d.eE+:TZ-]{1,40})',
+    re.MULTILINE,
+)
+_CONN_KEY = re.compile(rb'"(?:%s)": ?["\d]' % "|".join(TELLTALES).encode())
+_LOG_NAME = re.compile(rb'"(?:_path|@stream)": ?"([^"]{0,64})"|^\{"(\w{1,64})": ?\{"ts"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of log."""
+
+    name: str
+    description: str
+    shows_in: Callable[[bytes, Header], bool]  # Whether a file that starts with this text has such records.
+    may_follow: Callable[[bytes], bool]  # Whether it could have them further on, if a user says that it does.
+    other_names: re.Pattern[str]  # Files in a folder that need not or must not be opened.
+
+    def is_only_begun(self, text: bytes, header: Header, *, growing: bool) -> bool:
+        """Whether text without a record is too little to tell its kind."""
+        lines = text.split(b"\n")[: -1 if growing else None]
+        is_blank = all(line.startswith(b"#") or not line.strip(b"[]{ \t\r") for line in lines)
+        return is_blank and not header.fields
+
+    def refusal(self, name: str, header: Header) -> str:
+        message = f"{name} is not a {self.description}"
+        if not header.path:
+            return message
+        return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
+
+
+def _shows_conn(text: bytes, header: Header) -> bool:
+    if header.fields:
+        return describes_conn(header)
+    names = {(named or tag).decode(errors="replace") for named, tag in _LOG_NAME.findall(text)}
+    return bool(_CONN_KEY.search(text)) and not (names and names <= set(LOOKALIKE_LOGS))
+
+
+def _shows_eve(text: bytes, header: Header) -> bool:
+    return text.count(b'"event_type"') > text.count(b'"zeek_bridge"')
+
+
+_ZEEKCONTROL_TIMES = r"[._]\d\d:\d\d:\d\d-"
+CONN = Kind(
+    "conn",
+    "Zeek conn log",
+    _shows_conn,
+    lambda text: bool(_LOG_NAME.search(text)),
+    re.compile(rf"(?!conn)[a-z_\d-]+{_ZEEKCONTROL_TIMES}|.*(?:{'|'.join(LOOKALIKE_LOGS)})"),
+)
+EVE = Kind(
+    "eve",
+    "Suricata EVE log",
+    _shows_eve,
+    lambda text: b'"event_type"' in text,
+    re.compile(rf"(?!eve|suricata)[a-z_\d-]+{_ZEEKCONTROL_TIMES}"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """A log's identity is the hash of its text through the first record. Every copy of it shares that."""
+
+    fingerprint: str
+    time: float
+    header: Header
+    record_start: bytes  # What comes before each record: a newline, unless records span lines.
+
+
+def read_head(content: Content, *, finished: bool) -> tuple[bytes, Head | None]:
+    """The first text of a log, and its head once it has a whole record or is too long to lack one."""
+    for size in HEAD_SIZES:
+        text = content.read(0, size)
+        whole = text + b"\n" if len(text) < size and (finished or content.complete) else text
+        first = _TIME.search(whole, 0, whole.rfind(b"\n") + 1)
+        if first or len(text) < size:
+            break
+    if not first and len(text) < size:
+        return text, None
+    start, end = (first.start(), whole.index(b"\n", first.end())) if first else (0, size)
+    indented = INDENTED_JSON.match(text)
+    head = Head(
+        hashlib.blake2b(text[:end], digest_size=12).hexdigest(),
+        typical_time(text[start : start + SAMPLE_BYTES]),
+        _shared(Header().after(whole[: end + 1])),
+        b"\n" + indented[1] + b"{" if indented else b"\n",
+    )
+    return text, head
+
+
+@lru_cache(maxsize=64)
+def _shared(header: Header) -> Header:
+    """Thousands of archives have the same header, and need only one copy of it."""
+    return header
+
+
+def typical_time(text: bytes) -> float:
+    """About when these records were written. Long flows began far earlier, and a clock may be absurd."""
+    times = []
+    for in_row, in_json in _TIME.findall(text):
+        with suppress(ValueError, OverflowError):
+            stamp = (in_row or in_json).decode()
+            seconds = datetime.fromisoformat(stamp).timestamp() if "T" in stamp else float(stamp)
+            times.append(min(max(seconds / 1000 if seconds > 1e11 else seconds, 0.0), 1e11))
+    return sorted(times)[(len(times) - 1) * 3 // 4] if times else 0.0

@@ -1,0 +1,57 @@
+"""Log files as sources of batches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Generic, TypeVar
+
+from zeek_bridge.sensors.blocks import Block
+from zeek_bridge.sensors.conn import ConnParser
+from zeek_bridge.sensors.eve import EveParser
+from zeek_bridge.sensors.follower import Follower
+from zeek_bridge.sensors.heads import CONN, EVE
+from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Positions, Source
+
+B = TypeVar("B", bound=Batch)
+
+
+def conn_logs(
+    patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
+) -> Source[FlowBatch]:
+    """The flows in files, folders, globs or "-", oldest first, from `positions` on.
+
+    With `follow`, a file's rotated and archived forms are read too, and None from `read` means "not yet".
+    Without it, the logs are taken to be finished, and None means the end.
+    """
+    follower = Follower(CONN, patterns, positions, follow=follow, sensor=sensor)
+    parser = ConnParser(sensor)
+    return _Parsed(follower, lambda blocks: parser.parse(*chain.from_iterable(blocks)))
+
+
+def eve_logs(
+    patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
+) -> Source[EveBatch]:
+    """As `conn_logs`, for Suricata's alerts."""
+    follower = Follower(EVE, patterns, positions, follow=follow, sensor=sensor)
+    parser = EveParser(sensor)
+    return _Parsed(follower, lambda blocks: parser.parse(*(block.lines for block in blocks)))
+
+
+class _Parsed(Generic[B]):
+    def __init__(self, follower: Follower, parse: Callable[[list[Block]], B]) -> None:
+        self._follower = follower
+        self._parse = parse
+
+    def read(self) -> B | None:
+        if (raw := self._follower.read()) is None:
+            return None
+        batch = self._parse(raw.blocks)
+        return replace(
+            batch, positions=raw.positions, bad_lines=batch.bad_lines + raw.bad_lines, gaps=raw.gaps
+        )
+
+    def backlog_bytes(self) -> int:
+        return self._follower.backlog_bytes()
+
+    def close(self) -> None:
+        self._follower.close()
