@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.cluster.conftest import SCRIPT
+
 pytestmark = pytest.mark.cluster
 
 
@@ -58,6 +60,32 @@ def test_hdfs_keeps_a_renamed_file_across_a_restart(hdfs, webhdfs_url):
 def test_every_server_listens_on_loopback_only(broker, hdfs):
     pids = [file.read_text() for service in (broker, hdfs) for file in service.folder.glob("*/*.pid")]
     assert [listening_hosts([pid]) for pid in pids] == [{"127.0.0.1"}] * 3
+
+
+def script(*arguments):
+    command = [sys.executable, SCRIPT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_a_port_in_use_is_refused(broker, tmp_path):
+    port = broker.address.rpartition(":")[2]
+    result = script("start", "kafka", "--data", tmp_path, "--port", port)
+    assert result.returncode == 1
+    assert f"Cannot listen on port {port}" in result.stderr
+
+
+def test_a_running_broker_is_not_moved_to_another_port(broker):
+    port = int(broker.address.rpartition(":")[2])
+    result = script("start", "kafka", "--data", broker.folder, "--port", port + 1)
+    assert (result.returncode, result.stderr) == (1, f"kafka is running with --port {port}: stop it first\n")
+
+
+def test_a_stale_pid_file_ends_no_process(tmp_path):
+    (tmp_path / "kafka").mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        (tmp_path / "kafka" / "broker.pid").write_text(str(bystander.pid))
+        assert script("kill", "--data", tmp_path).returncode == 0
+    assert bystander.returncode == 0
 
 
 COPY_TOPIC = """
