@@ -13,6 +13,7 @@ from zeek_bridge.sensors.heads import SAMPLE_BYTES, Head, typical_time
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 8 << 20
 CHECKED_BYTES = 256
+PROBE_BYTES = 16_384
 
 
 class Block(NamedTuple):
@@ -40,54 +41,57 @@ def next_cut(content: Content, head: Head, mark: Bookmark, size: int, *, finishe
     `finished` says that the log will not grow, so that a last line without a newline is all there will be.
     """
     known = min(mark.offset, CHECKED_BYTES)
-    before = content.read(mark.offset - known, known)
-    if len(before) < known:
-        return None
-    if zlib.crc32(before) != mark.checksum:
+    for attempt in (size, max(size, MAX_LINE_BYTES)):
+        available = content.window(mark.offset - known, known + attempt) - known
+        if available < 0:
+            return None
+        end = _end_of_records(content, head, mark, available)
+        if (at_end := available < attempt) or end:
+            break
+    if zlib.crc32(content.read(mark.offset - known, known)) != mark.checksum:
         raise Diverged
 
-    def advanced(text: bytes, **changes: Any) -> Bookmark:
-        checksum = zlib.crc32((before + text[-CHECKED_BYTES:])[-CHECKED_BYTES:])
-        return replace(mark, offset=mark.offset + len(text), checksum=checksum, torn=False, **changes)
-
-    for attempt in (size, max(size, MAX_LINE_BYTES)):
-        text = content.read(mark.offset - known, known + attempt)
-        at_end = len(text) < known + attempt
-        end = _end_of_records(text, known, head, mark)
-        if end or at_end:
-            break
+    def advanced(length: int, **changes: Any) -> Bookmark:
+        offset = mark.offset + length
+        checked = min(offset, CHECKED_BYTES)
+        checksum = zlib.crc32(content.read(offset - checked, checked))
+        return replace(mark, offset=offset, checksum=checksum, torn=False, **changes)
 
     if mark.skipping:
-        return Cut(advanced(text[known : end or None], skipping=not end), at_end=at_end and not end)
+        return Cut(advanced(end or available, skipping=not end), at_end=at_end and not end)
     if not end and not at_end:
-        return Cut(advanced(text[known:], skipping=True), problem=f"is over {MAX_LINE_BYTES >> 20} MB long")
+        return Cut(advanced(available, skipping=True), problem=f"is over {MAX_LINE_BYTES >> 20} MB long")
+    if not end and not (available and finished):
+        return Cut(mark, at_end=True)
 
     header = Header().after(mark.header.encode("latin-1")) if mark.header else head.header
-    if end:
-        lines = consumed = text[known:end]
-        at_end = at_end and end == len(text)
-    elif not (rest := text[known:]) or not finished:
-        return Cut(mark, at_end=True)
-    elif _is_whole(rest, header, head):
-        lines, consumed = rest + b"\n", rest
-    else:  # The bookmark stays before the line, in case the log grows after all.
-        return Cut(replace(mark, torn=True), at_end=True, problem="" if mark.torn else "is cut short")
+    lines = content.read(mark.offset, end or available)
+    if not end:
+        if not _is_whole(lines, header, head):  # The bookmark stays before it, in case the log does grow.
+            return Cut(replace(mark, torn=True), at_end=True, problem="" if mark.torn else "is cut short")
+        lines, end = lines + b"\n", available
 
     last_header = header.after(lines)
     bookmark = advanced(
-        consumed,
+        end,
         time=max(mark.time or head.time, typical_time(lines[-SAMPLE_BYTES:].partition(b"\n")[2])),
         header="" if last_header == head.header else bytes(last_header).decode("latin-1"),
     )
     return Cut(bookmark, Block(bytes(header), lines), at_end)
 
 
-def _end_of_records(text: bytes, start: int, head: Head, mark: Bookmark) -> int:
+def _end_of_records(content: Content, head: Head, mark: Bookmark, available: int) -> int:
+    """How many of the available bytes are whole records, or the rest of a line that is being skipped."""
     if mark.skipping:
-        return text.find(b"\n", start) + 1
-    if head.record_start != b"\n" and text.endswith((b"\n]\n", b"\n}\n"), start):
-        return len(text)
-    return text.rfind(head.record_start, start) + 1
+        return content.read(mark.offset, available).find(b"\n") + 1
+    # Finding the end first lets the block be read at its exact size, and so never be copied.
+    for start in (max(0, available - PROBE_BYTES), 0):
+        text = content.read(mark.offset + start, available - start)
+        if head.record_start != b"\n" and text.endswith((b"\n]\n", b"\n}\n")):
+            return available
+        if (last := text.rfind(head.record_start)) >= 0:
+            return start + last + 1
+    return 0
 
 
 def _is_whole(line: bytes, header: Header, head: Head) -> bool:

@@ -1,6 +1,7 @@
 """Zeek's conn columns, however they are named and typed, as FLOWS."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 import polars as pl
@@ -37,16 +38,20 @@ def conform(frame: pl.DataFrame, sensor: str = "") -> pl.DataFrame:
 
     Rows that lack a usable time, uid or endpoint are dropped. Other unusable values become null.
     """
-    flows, usable = convert(frame, sensor)
+    flows, usable = convert(frame.lazy(), frame.schema, sensor)
     return flows.filter(usable)
 
 
 def convert(
-    frame: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)", "")
+    table: pl.LazyFrame,
+    schema: Mapping[str, pl.DataType],
+    sensor: str,
+    unset: tuple[str, ...] = ("-", "(empty)"),
+    is_whole: pl.Expr | bool = True,
 ) -> tuple[pl.DataFrame, pl.Series]:
-    """Every row in the columns of FLOWS, and which of the rows are usable."""
-    flows = frame.lazy().select(_expressions(tuple(frame.schema.items()), sensor, unset))
-    converted = flows.with_columns(usable=_USABLE).collect(engine="in-memory", optimizations=_AS_WRITTEN)
+    """Every row in the columns of FLOWS, and which of the rows are whole and usable."""
+    flows = table.select(*_expressions(tuple(schema.items()), sensor, unset), usable=is_whole)
+    converted = flows.with_columns(usable=_USABLE).collect()
     usable = converted.drop_in_place("usable")
     # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
     icmp = (converted["proto"] == ICMP).arg_true()
@@ -56,15 +61,14 @@ def convert(
     return converted, usable
 
 
-_AS_WRITTEN = pl.QueryOptFlags.none()
-_USABLE = pl.all_horizontal(pl.col(REQUIRED).is_not_null())
+_USABLE = pl.all_horizontal("usable", pl.col(REQUIRED).is_not_null())
 
 
 @lru_cache(maxsize=64)
 def _expressions(
     schema: tuple[tuple[str, pl.DataType], ...], sensor: str, unset: tuple[str, ...]
 ) -> list[pl.Expr]:
-    given = {column_of(field): (pl.nth(index), dtype) for index, (field, dtype) in enumerate(schema)}
+    given = {column_of(field): (pl.col(field), dtype) for field, dtype in schema}
     if missing := [name for name in REQUIRED if name not in given]:
         names = ", ".join(f"id.{name}" if name in ENDPOINTS else name for name in missing)
         raise UserError(f"these are not Zeek conn records: they have no {names}")

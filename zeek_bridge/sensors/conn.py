@@ -20,7 +20,7 @@ from zeek_bridge.sensors.columns import (
 )
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.header import Header
-from zeek_bridge.sensors.lines import as_plain_text, json_lines, json_records, split_lines
+from zeek_bridge.sensors.lines import as_plain_text, joined, json_lines, json_records, split_lines
 from zeek_bridge.sensors.schema import FLOWS, FlowBatch
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
@@ -63,13 +63,10 @@ class ConnParser:
                 elif describes_conn(header):
                     yield header, rows
 
-    def _skip(self, count: int, example: str) -> None:
-        self._bad_lines += count
-        self._complaints.warn(f"Skipped {count} bad line(s) of a conn log, such as", example)
-
-    def _skip_lines(self, lines: pl.Series) -> None:
-        if len(lines):
-            self._skip(len(lines), lines[0])
+    def _skip(self, lines: pl.Series) -> None:
+        if count := len(lines):
+            self._bad_lines += count
+            self._complaints.warn(f"Skipped {count} bad line(s) of a conn log, such as", lines[0])
 
     def _tsv(self, rows: bytes, header: Header) -> pl.DataFrame:
         if header.separator != b"\t":
@@ -92,18 +89,12 @@ class ConnParser:
             missing_columns="insert",
             extra_columns="ignore",
         )
-        frame = table.select(
-            *(name for name in schema if name in READ_AS or name == last), _SURPLUS
-        ).collect()
-        if frame.height == most_rows:
-            return self._tsv_without_scraps(rows, header)
-
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
-        flows, usable = convert(frame, self._sensor, unset)
-        usable &= frame[_SURPLUS].is_null()
-        if all(unset):
-            usable &= frame[last].is_not_null()
-        else:  # An empty last field is then a value, and only the separators show that it is there.
+        is_whole = pl.col(_SURPLUS).is_null() & (pl.col(last).is_not_null() if all(unset) else True)
+        flows, usable = convert(table, schema, self._sensor, unset, is_whole)
+        if flows.height == most_rows:
+            return self._tsv_without_scraps(rows, header)
+        if not all(unset):  # An empty last field is then a value. Only the separators show that it is there.
             usable &= split_lines(rows).str.count_matches("\t", literal=True) >= len(header.fields) - 1
         if usable.all():
             return flows
@@ -112,34 +103,30 @@ class ConnParser:
     def _tsv_without_scraps(self, rows: bytes, header: Header) -> pl.DataFrame:
         lines = split_lines(rows)
         long_enough = lines.str.len_bytes() >= len(header.fields)
-        self._skip_lines(lines.filter(~long_enough & (lines != "")))
+        self._skip(lines.filter(~long_enough & (lines != "")))
         rest = lines.filter(long_enough)
-        return self._tsv(_joined(rest), header) if len(rest) else FLOWS.to_frame()
+        return self._tsv(joined(rest) + b"\n", header) if len(rest) else FLOWS.to_frame()
 
     def _strays(self, lines: pl.Series) -> pl.DataFrame:
         """Lines among TSV rows that are not rows: blank, JSON from a second writer, or bad."""
         is_json = lines.str.starts_with("{")
-        self._skip_lines(lines.filter(~is_json & (lines != "")))
-        return self._json(_joined(lines.filter(is_json))) if is_json.any() else FLOWS.to_frame()
+        self._skip(lines.filter(~is_json & (lines != "")))
+        return self._json(joined(lines.filter(is_json))) if is_json.any() else FLOWS.to_frame()
 
     def _json(self, block: bytes) -> pl.DataFrame:
         lines, misshapen = json_lines(block)
-        self._skip_lines(misshapen)
+        self._skip(misshapen)
         scope = _SCOPE_SEPARATOR.search(block)
-        schema, columns = _json_layout(scope[1].decode() if scope else ".", tagged=b'"conn":' in block)
+        tagged = lines.str.contains('"conn":', literal=True).any()
+        schema, columns = _json_layout(scope[1].decode() if scope else ".", tagged)
         records, broken = json_records(lines, schema)
-        self._skip_lines(broken)
+        self._skip(broken)
 
-        records = records.select(columns)
-        is_conn = records.drop_in_place("is_conn")
-        flows, usable = convert(records, self._sensor)
-        if (unusable := is_conn & ~usable).any():
-            self._skip(int(unusable.sum()), records.filter(unusable).head(1).write_ndjson())
+        gathered = records.select(columns)
+        is_conn = gathered.drop_in_place("is_conn")
+        flows, usable = convert(gathered.lazy(), gathered.schema, self._sensor)
+        self._skip(records["line"].filter(is_conn & ~usable))
         return flows.filter(is_conn & usable)
-
-
-def _joined(lines: pl.Series) -> bytes:
-    return lines.str.join("\n").item().encode() + b"\n"
 
 
 @lru_cache(maxsize=64)

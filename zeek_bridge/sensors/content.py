@@ -2,6 +2,7 @@
 
 import os
 import select
+from collections import deque
 from contextlib import suppress
 from typing import Protocol
 
@@ -19,8 +20,11 @@ class Content(Protocol):
     complete: bool  # Whether a read has reached an end that the format itself marks.
     damage: str  # Why no more can be read, if that is so.
 
+    def window(self, offset: int, size: int) -> int:
+        """Makes up to `size` bytes readable, and says how many there are. Windows never move back."""
+
     def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes: fewer only if that is all there is for now. Offsets never go back."""
+        """Text within the last window."""
 
     def unread_bytes(self, offset: int, file_bytes: int) -> int: ...
 
@@ -44,34 +48,42 @@ class Plain:
             while (chunk := self.read(0, CHUNK_BYTES)).startswith(b"\0"):
                 self.start += len(chunk) - len(chunk.lstrip(b"\0"))
 
+    def window(self, offset: int, size: int) -> int:
+        return max(0, min(size, os.fstat(self._descriptor).st_size - self.start - offset))
+
     def read(self, offset: int, size: int) -> bytes:
-        position = self.start + offset
-        available = os.fstat(self._descriptor).st_size - position
-        return os.pread(self._descriptor, min(size, available), position) if available > 0 else b""
+        return os.pread(self._descriptor, size, self.start + offset)
 
     def unread_bytes(self, offset: int, file_bytes: int) -> int:
         return file_bytes - self.start - offset
 
 
 class _Sequential:
-    """Text that comes only in order. What has been fetched is kept until a read starts beyond it."""
+    """Text that comes only in order. What has been fetched is kept until a window starts beyond it."""
 
     def __init__(self, descriptor: int) -> None:
         self.complete = False
         self.damage = ""
         self._descriptor = descriptor
-        self._kept = b""
+        self._chunks: deque[tuple[int, bytes]] = deque()  # Each with its offset.
         self._fetched = 0
 
-    def read(self, offset: int, size: int) -> bytes:
-        parts = [self._kept[max(0, len(self._kept) - (self._fetched - offset)) :]]
+    def window(self, offset: int, size: int) -> int:
+        while self._chunks and self._chunks[0][0] + len(self._chunks[0][1]) <= offset:
+            self._chunks.popleft()
         while (wanted := offset + size - self._fetched) > 0 and (
-            part := self._fetch(min(wanted, CHUNK_BYTES))
+            chunk := self._fetch(min(wanted, CHUNK_BYTES))
         ):
-            parts.append(part[max(0, offset - self._fetched) :])
-            self._fetched += len(part)
-        self._kept = b"".join(parts)
-        return self._kept[:size]
+            if self._fetched + len(chunk) > offset:
+                self._chunks.append((self._fetched, chunk))
+            self._fetched += len(chunk)
+        return max(0, min(size, self._fetched - offset))
+
+    def read(self, offset: int, size: int) -> bytes:
+        return b"".join(
+            memoryview(chunk)[max(0, offset - start) : max(0, offset + size - start)]
+            for start, chunk in self._chunks
+        )
 
     def _fetch(self, size: int) -> bytes:
         raise NotImplementedError

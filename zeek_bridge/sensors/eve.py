@@ -1,6 +1,7 @@
 """Parses Suricata's EVE log: its alerts, and the signs that Suricata was running."""
 
 import json
+from contextlib import suppress
 from functools import lru_cache
 from ipaddress import IPv6Address
 
@@ -42,7 +43,7 @@ _RECORD = {
             "signature": pl.String,
             "category": pl.String,
             "severity": pl.UInt8,
-            "metadata": pl.String,  # Its keys are the rule writer's choice, so it stays JSON for now.
+            "metadata": pl.String,  # Its keys are the rule writer's choice, so no struct fits.
         }
     ),
     "stats": pl.Struct(
@@ -50,74 +51,87 @@ _RECORD = {
     ),
 }
 _OPENING = '{"timestamp":"'
-_THROUGH_MINUTE = len(_OPENING + "2024-05-01T14:00")
 _DEFAULT_SEVERITY = 3
 
 _TYPE = pl.col("event_type")
 _SIGNATURE_ID = pl.col("alert").struct["signature_id"]
-_IS_OURS = pl.col("zeek_bridge").is_not_null() | _SIGNATURE_ID.is_between(
-    OWN_SIGNATURE_IDS.start, OWN_SIGNATURE_IDS.stop, closed="left"
-).fill_null(False)
-_IS_USABLE = ((pl.col("ts") >= 0) & ((_TYPE != "alert") | (_SIGNATURE_ID >= 0))).fill_null(False)
+_HAS_OUR_SIGNATURE = _SIGNATURE_ID.is_between(OWN_SIGNATURE_IDS[0], OWN_SIGNATURE_IDS[-1]).fill_null(False)
+_IS_SURICATAS = _TYPE.is_not_null() & pl.col("zeek_bridge").is_null() & ~_HAS_OUR_SIGNATURE
+_IS_ALERT = _TYPE == "alert"
+_IS_STATS = _TYPE == "stats"
+_TS = iso_seconds(pl.col("timestamp")).alias("ts")
+_IS_USABLE = ((pl.col("ts") >= 0) & (~_IS_ALERT | (_SIGNATURE_ID >= 0))).fill_null(False)
+
+# Alerts, stats, lines of unusual form and two lines of each minute: a small share of a full log.
+_MINUTE_TEXT = pl.col("line").cast(pl.Binary).bin.slice(len(_OPENING + "2024-05-"), len("01T14:00"))
+_MINUTE = _MINUTE_TEXT.bin.reinterpret(dtype=pl.UInt64)
+_IS_WORTH_DECODING = (
+    pl.col("line").str.contains(r'"event_type": ?"(?:alert|stats)"')
+    | ~pl.col("line").str.starts_with(_OPENING)
+    | _MINUTE.is_first_distinct()
+    | _MINUTE.is_last_distinct()  # When summer time ends, a minute comes twice.
+)
+
+_ONE_PER_RULE = pl.col("metadata").is_first_distinct()
+_METADATA_IN_ORDER = (
+    pl.col("line").filter(_ONE_PER_RULE).sort_by(pl.col("metadata").filter(_ONE_PER_RULE))
+).str.json_path_match("$.alert.metadata")
 
 
 class EveParser:
     """Turns whole lines into alerts and activity. Our own output is passed over."""
 
     def __init__(self, sensor: str = "") -> None:
-        self._sensor = pl.lit(sensor, pl.String).alias("sensor")
-        self._alert_columns = _alert_columns()
+        name = pl.lit(sensor, pl.String).alias("sensor")
+        self._protocol = _protocol()
+        self._alert_columns = [name, *_alert_columns()]
+        self._report_columns = [name, *_report_columns()]
+        self._minute_columns = [name, *_minute_columns()]
         self._complaints = Complaints()
 
     def parse(self, *blocks: bytes) -> EveBatch:
         """Several blocks make one batch, at the cost of one."""
         shaped, misshapen = zip(*map(json_lines, blocks or [b""]), strict=True)
-        records, broken = json_records(_worth_decoding(pl.concat(shaped)), _RECORD)
-        events = records.filter(_TYPE.is_not_null(), ~_IS_OURS).with_columns(
-            ts=iso_seconds(pl.col("timestamp"))
-        )
+        lines = pl.concat(shaped).to_frame().filter(_IS_WORTH_DECODING).to_series()
+        records, broken = json_records(lines, _RECORD)
+        events = records.filter(_IS_SURICATAS).with_columns(_TS)
         usable = events.select(_IS_USABLE).to_series()
 
-        bad = pl.concat([*misshapen, broken])
-        if count := len(bad) + len(usable) - int(usable.sum()):
-            example = bad[0] if len(bad) else events.filter(~usable).head(1).write_ndjson()
-            self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", example)
+        bad = pl.concat([*misshapen, broken, events["line"].filter(~usable)])
+        if count := len(bad):
+            self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", bad[0])
         events = events.filter(usable)
-        return EveBatch(self._alerts(events), self._activity(events), bad_lines=count)
+        return EveBatch(self._alerts(events.filter(_IS_ALERT)), self._activity(events), bad_lines=count)
 
-    def _alerts(self, events: pl.DataFrame) -> pl.DataFrame:
-        records = events.filter(_TYPE == "alert")
+    def _alerts(self, records: pl.DataFrame) -> pl.DataFrame:
         if records.is_empty():
             return ALERTS.to_frame()
-        alerts = records.unnest("alert").with_columns(_protocol()).select(self._sensor, *self._alert_columns)
+        alerts = records.unnest("alert").with_columns(self._protocol).select(self._alert_columns)
         return alerts.with_columns(
-            _shorten_ipv6(alerts["src_ip"]), _shorten_ipv6(alerts["dest_ip"]), _metadata(alerts["metadata"])
+            _shorten_ipv6(alerts["src_ip"]),
+            _shorten_ipv6(alerts["dest_ip"]),
+            _metadata(alerts["metadata"], records["line"]),
         )
 
     def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
-        stats = pl.col("stats").struct
-        counters = {
-            "uptime": stats["uptime"],
-            "packets": stats["capture"].struct["kernel_packets"],
-            "drops": stats["capture"].struct["kernel_drops"],
-        }
-        reports = events.filter(_TYPE == "stats").select(
-            "ts", **{name: pl.when(counter >= 0).then(counter) for name, counter in counters.items()}
-        )
-        minutes = events.select((pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64))
-        rows = pl.concat([minutes, reports], how="diagonal").sort("ts", maintain_order=True)
-        return rows.with_columns(self._sensor).select(ACTIVITY.names())
+        minutes = events.select(self._minute_columns)
+        reports = events.filter(_IS_STATS).select(self._report_columns)
+        return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
 
 
-def _worth_decoding(lines: pl.Series) -> pl.Series:
-    """Alerts, stats, lines of unusual form and two lines of each minute: a small share of a full log."""
-    minute = lines.cast(pl.Binary).bin.head(_THROUGH_MINUTE)
-    return lines.filter(
-        lines.str.contains(r'"event_type": ?"(?:alert|stats)"')
-        | ~lines.str.starts_with(_OPENING)
-        | minute.is_first_distinct()
-        | minute.is_last_distinct()  # When summer time ends, a minute comes twice.
-    )
+def _minute_columns() -> list[pl.Expr]:
+    starts = (pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64)
+    return [starts, *(pl.lit(None, pl.Int64).alias(name) for name in ("uptime", "packets", "drops"))]
+
+
+def _report_columns() -> list[pl.Expr]:
+    stats = pl.col("stats").struct
+    counters = {
+        "uptime": stats["uptime"],
+        "packets": stats["capture"].struct["kernel_packets"],
+        "drops": stats["capture"].struct["kernel_drops"],
+    }
+    return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
 
 def _protocol() -> pl.Expr:
@@ -170,23 +184,24 @@ def _as_zeek_spells(text: str) -> str | None:
     return str(address.ipv4_mapped or address)
 
 
-def _metadata(objects: pl.Series) -> pl.Series:
-    """Python decodes each rule's metadata once, however many alerts the rule raised."""
-    distinct = objects.unique()
-    pairs = pl.Series([_key_value_pairs(text) for text in distinct], dtype=ALERTS["metadata"])
-    rows = objects.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
-    return pairs.gather(rows).alias("metadata")
+def _metadata(printed: pl.Series, lines: pl.Series) -> pl.Series:
+    """Decodes each rule's metadata once, however many alerts the rule raised.
+
+    polars prints an object without escapes, which serves to group the alerts but not to decode.
+    """
+    objects = pl.DataFrame([printed, lines]).select(_METADATA_IN_ORDER).to_series()
+    pairs = pl.Series("metadata", [_pairs_as_json(text) for text in objects])
+    return pairs.str.json_decode(ALERTS["metadata"]).gather(printed.rank("dense") - 1)
 
 
-def _key_value_pairs(text: str) -> list[str]:
-    try:
-        metadata = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return []
-    if not isinstance(metadata, dict):
-        return []
-    return [
-        f"{key}={value}".encode(errors="replace").decode()
-        for key, values in metadata.items()
+def _pairs_as_json(text: str | None) -> str:
+    """The "key=value" list of a metadata object. polars builds lists from JSON far faster than from Python."""
+    metadata = None
+    with suppress(ValueError, RecursionError):  # A string comes unquoted.
+        metadata = json.loads(text or "")
+    pairs = [
+        f"{key}={value}"
+        for key, values in (metadata.items() if isinstance(metadata, dict) else ())
         for value in (values if isinstance(values, list) else [values])
     ]
+    return json.dumps(pairs)

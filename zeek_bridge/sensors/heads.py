@@ -90,7 +90,7 @@ class Head:
 def read_head(content: Content, *, finished: bool) -> tuple[bytes, Head | None]:
     """The first text of a log, and its head once it has a whole record or is too long to lack one."""
     for size in HEAD_SIZES:
-        text = content.read(0, size)
+        text = content.read(0, content.window(0, size))
         whole = text + b"\n" if len(text) < size and (finished or content.complete) else text
         first = _TIME.search(whole, 0, whole.rfind(b"\n") + 1)
         if first or len(text) < size:

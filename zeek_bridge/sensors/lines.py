@@ -8,11 +8,14 @@ import polars as pl
 from polars.exceptions import ComputeError
 
 # polars gives up on all of its input at one syntax error, so it gets a few lines at a time.
-LINES_PER_ATTEMPT = 4096
+LINES_PER_ATTEMPT = 2048
 
 # The start of output from `jq`, bare or in an array. The group is the indentation of whole records.
 INDENTED_JSON = re.compile(rb'(?:\[\r?\n)?([ \t]{0,8})\{\r?\n[ \t]+"')
 
+_LINE = pl.col("line")
+_IS_BRACED = _LINE.str.starts_with("{") & _LINE.str.ends_with("}") & (_LINE != "{}")
+_JOINED = _LINE.str.join("\n").cast(pl.Binary)
 _LAST_RECORD = r'^.+(\{"(?:timestamp|ts|_path)":.*)$'
 _OVERSIZED_NUMBER = r"[:,\[]\s*(?:\d{20}|-\d{19})\d*\s*[,\]}]"
 
@@ -23,32 +26,32 @@ def as_plain_text(block: bytes) -> bytes:
 
 
 def split_lines(block: bytes) -> pl.Series:
-    if not block.isascii():
-        block = block.decode("utf-8-sig", errors="replace").encode()
-    return pl.read_lines(as_plain_text(block)).to_series()
+    try:
+        return pl.read_lines(as_plain_text(block)).to_series()
+    except ComputeError:
+        return pl.read_lines(as_plain_text(block.decode(errors="replace").encode())).to_series()
+
+
+def joined(lines: pl.Series) -> bytes:
+    return lines.to_frame().select(_JOINED).item()
 
 
 def json_lines(block: bytes) -> tuple[pl.Series, pl.Series]:
     """The lines that are shaped like a JSON object, less any syslog prefix, and the lines that are not."""
     if indented := INDENTED_JSON.match(block):
         block = re.sub(rb"\r?\n" + indented[1] + rb"(?:[ \t]+|(?=\}))", b"", block)
-    lines = split_lines(block)
-    if _braced(lines).all():
-        return lines, lines.clear()
-    lines = lines.str.strip_chars_end(" \t\r\0,[]")
-    lines = lines.filter(lines != "")
-    bodies = lines.str.replace(r"^[^{]+", "")
-    braced = _braced(bodies)
-    return bodies.filter(braced), lines.filter(~braced)
-
-
-def _braced(lines: pl.Series) -> pl.Series:
-    return lines.str.starts_with("{") & lines.str.ends_with("}") & (lines != "{}")
+    lines = split_lines(block).to_frame()
+    if lines.select(_IS_BRACED).to_series().all():
+        return lines.to_series(), lines.to_series().clear()
+    trimmed = lines.filter(_LINE != "").select(_LINE.str.strip_chars_end(" \t\r\0,[]")).filter(_LINE != "")
+    bodies = trimmed.select(_LINE.str.replace(r"^[^{]+", ""))
+    braced = bodies.select(_IS_BRACED).to_series()
+    return bodies.to_series().filter(braced), trimmed.to_series().filter(~braced)
 
 
 def json_records(lines: pl.Series, schema: Mapping[str, Any]) -> tuple[pl.DataFrame, pl.Series]:
-    """The records, with null for values that are absent or of another type, and the broken lines."""
-    frames, broken = [pl.DataFrame(schema=schema)], [lines.clear()]
+    """The records, each with its `line`, and the broken lines. Values of the wrong type become null."""
+    frames, broken = [], [lines.clear()]
     for start in range(0, len(lines), LINES_PER_ATTEMPT):
         some = lines.slice(start, LINES_PER_ATTEMPT)
         try:
@@ -60,7 +63,7 @@ def json_records(lines: pl.Series, schema: Mapping[str, Any]) -> tuple[pl.DataFr
             glued = broken[-1].str.extract(_LAST_RECORD)
             mended = some.clone().scatter((~valid).arg_true(), glued.set(~_valid(glued), None))
             _decode_by_halves(mended.drop_nulls(), schema, frames, broken)
-    return pl.concat(frames), pl.concat(broken)
+    return pl.concat(frames or [pl.DataFrame(schema={**schema, "line": pl.String})]), pl.concat(broken)
 
 
 def _valid(lines: pl.Series) -> pl.Series:
@@ -69,8 +72,7 @@ def _valid(lines: pl.Series) -> pl.Series:
 
 
 def _decode(lines: pl.Series, schema: Mapping[str, Any]) -> pl.DataFrame:
-    text = lines.str.join("\n").cast(pl.Binary).item()
-    return pl.read_ndjson(text, schema=schema, ignore_errors=True)
+    return pl.read_ndjson(joined(lines), schema=schema, ignore_errors=True).hstack([lines])
 
 
 def _decode_by_halves(
