@@ -100,7 +100,7 @@ def _is_whole(line: bytes, header: Header, head: Head) -> bool:
     if header.fields:
         return line.count(header.separator) == len(header.fields) - 1 and not line.endswith(header.separator)
     try:
-        json.loads(line[line.find(b"{") :].rstrip(b"]"))
+        json.loads(line if line.startswith(b"[{") else line[line.find(b"{") :].rstrip(b"]"))
     except (ValueError, RecursionError):
         return False
     return True

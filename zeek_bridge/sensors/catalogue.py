@@ -1,5 +1,6 @@
 """Keeps track of which files hold logs of one kind, and which of those have changed."""
 
+import errno
 import heapq
 import os
 import stat
@@ -61,7 +62,7 @@ class Catalogue:
             if self._starting and not self._follow and not any(copy.is_wanted for copy in copies):
                 raise UserError(f"found no {self._kind.description} in {pattern}")
         self.changed &= set(self._copies.values())
-        candidates = (copy for copy in self._copies.values() if copy.log or copy.head is None)
+        candidates = (copy for copy in self._copies.values() if copy.log or not copy.head)
         self._active = heapq.nlargest(ACTIVE_FILES, candidates, key=lambda copy: copy.status.st_mtime)
 
     def hold(self, copy: Copy) -> None:
@@ -108,7 +109,9 @@ class Catalogue:
             status = os.stat(path)  # noqa: PTH116
             if not stat.S_ISREG(status.st_mode):
                 return None
-            copy = self._copies.get(_inode(status)) or known.get(_inode(status)) or Copy(path, status)
+            copy = self._copies.get(_inode(status)) or known.get(_inode(status))
+            if not (copy and copy.may_have(status)):
+                copy = Copy(path, status)
             copy.path, copy.status = path, status
             if not copy.log and copy.version != copy.checked_version:
                 self._identify(copy)
@@ -123,19 +126,21 @@ class Catalogue:
         return copy
 
     def _identify(self, copy: Copy) -> None:
-        text = copy.identify(finished=not self._follow)
         is_named = copy.path in self._named
+        text = copy.identify(finished=not self._follow, thorough=is_named)
         header = copy.head.header if copy.head else Header().after(text[: text.rfind(b"\n") + 1])
         copy.is_wanted = self._kind.shows_in(text, header) or (is_named and self._kind.may_follow(text))
         if copy.is_wanted and copy.head:
             copy.log = copy.head.fingerprint
             return
         copy.checked_version = copy.version
-        if is_named and not copy.is_wanted:
+        if copy.is_damaged:
+            self._unreadable(copy.path, OSError(errno.EIO, "its gzip data is damaged"))
+        elif is_named and not copy.is_wanted:
             if not copy.head and self._kind.is_only_begun(text, header, growing=self._follow):
                 copy.is_wanted = True
             elif self._starting:
-                raise UserError(self._kind.refusal(self._named[copy.path], header))
+                raise UserError(self._kind.refusal(self._named[copy.path], text, header))
             else:
                 self._complaints.warn(
                     f"Passing over a file that is not a {self._kind.description}", copy.path

@@ -107,7 +107,7 @@ class Gzip(_Sequential):
                 self._member = isal_zlib.decompressobj(wbits=31)
             try:
                 text = self._member.decompress(packed, size)
-            except isal_zlib.error:
+            except isal_zlib.error:  # type: ignore[misc]
                 self.damage = "it is corrupt"
                 break
             left_over = self._member.unused_data if self._member.eof else self._member.unconsumed_tail

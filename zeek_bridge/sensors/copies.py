@@ -3,12 +3,12 @@
 import os
 import time
 
-from zeek_bridge.sensors.content import GZIP_MAGIC, Content, Plain, content_of
+from zeek_bridge.sensors.content import Content, Gzip, Plain, content_of
 from zeek_bridge.sensors.heads import Head, read_head
 
 QUIET_S = 300  # A file that has not changed for this long is taken to be finished, until it does change.
 TYPICAL_EXPANSION = 6
-_WITNESS_BYTES = 2048
+_WITNESS_BYTES = 8192
 
 
 class Replaced(Exception):
@@ -25,6 +25,7 @@ class Copy:
         self.log = ""  # The identity of its log, if that is of the kind wanted.
         self.is_wanted = False  # Whether it is of that kind, even if it has no record yet.
         self.is_packed = False
+        self.is_damaged = False
         self.content: Content | None = None
         self.checked_version: tuple[int, int] | None = None  # Its version when it last had nothing to give.
         self._descriptor: int | None = None
@@ -38,18 +39,23 @@ class Copy:
     def is_quiet(self) -> bool:
         return abs(time.time() - self.status.st_mtime) > QUIET_S
 
-    def identify(self, *, finished: bool) -> bytes:
+    def identify(self, *, finished: bool, thorough: bool) -> bytes:
         """Reads the head, and returns the text that it came from."""
         try:
             content = self._open()
-            self.is_packed = self._first_bytes(0, 2) == GZIP_MAGIC
+            self.is_packed = isinstance(content, Gzip)
             start = content.start if isinstance(content, Plain) else 0
-            first = self._first_bytes(start, _WITNESS_BYTES)
-            self._witness = start, len(first), hash(first)
-            text, self.head = read_head(content, finished=finished)
-            self.verify()
+            before = self._first_bytes(start, _WITNESS_BYTES)
+            text, self.head = read_head(content, finished=finished, thorough=thorough)
+            after = self._first_bytes(start, _WITNESS_BYTES)
         finally:
             self.close()
+        if not after.startswith(before):
+            raise Replaced
+        self._witness = start, len(after), hash(after)
+        self.is_damaged = bool(content.damage) or (
+            self.is_packed and finished and not (text or content.complete)
+        )
         return text
 
     def open(self) -> Content:
@@ -66,10 +72,17 @@ class Copy:
     def refresh(self) -> None:
         if self._descriptor is not None:
             self.status = os.fstat(self._descriptor)
-        elif os.path.samestat(status := os.stat(self.path), self.status):  # noqa: PTH116
+        elif self.may_have(status := os.stat(self.path)):  # noqa: PTH116
             self.status = status
         else:
             raise Replaced
+
+    def may_have(self, status: os.stat_result) -> bool:
+        """Whether a status can be this file's. A changed archive may be a new one on a reused inode."""
+        is_changed = (status.st_size, status.st_ctime_ns) != self.version
+        return os.path.samestat(status, self.status) and not (
+            self.is_packed and is_changed and not self.content
+        )
 
     def unread_bytes(self, offset: int) -> int:
         if self.content:

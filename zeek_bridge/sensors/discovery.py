@@ -54,6 +54,7 @@ class Discovery:
         self._listings: dict[str, _Listing] = {}
         self._visited: dict[str, _Listing] = {}
         self._active: list[str] = []
+        self._twinned: set[str] = set()
         self._complaints = Complaints()
         self._patterns = {Path(pattern).expanduser().absolute(): pattern for pattern in patterns}
         for path, pattern in self._patterns.items():
@@ -72,6 +73,7 @@ class Discovery:
         self._visited = {}
         found = {pattern: list(self._files(path, pattern)) for path, pattern in self._patterns.items()}
         self._listings = self._visited
+        self._twinned &= self._listings.keys()
         recency = {folder: (seen.version or (time.time_ns(),))[0] for folder, seen in self._listings.items()}
         roots = {str(fixed_folder(pattern).absolute()) for pattern in self._patterns.values()}
         self._active = [
@@ -138,8 +140,12 @@ class Discovery:
         return [f"{folder}/{name}" for name in sorted(fnmatch.filter(self._list(folder).folders, pattern))]
 
     def _files_in(self, folder: str, pattern: re.Pattern[str]) -> list[str]:
-        names = [name for name in self._list(folder).files if pattern.match(name)]
-        if any(name.startswith("conn.") for name in names):
+        files = self._list(folder).files
+        names = [name for name in files if pattern.match(name)]
+        # This is remembered because conn.log is absent between a rotation and the next flow.
+        if any(name.removeprefix(_TWIN_PREFIX) in files for name in files if name.startswith(_TWIN_PREFIX)):
+            self._twinned.add(folder)
+        if folder in self._twinned and pattern.match("conn.log"):
             names = [name for name in names if not name.startswith(_TWIN_PREFIX)]
         return [f"{folder}/{name}" for name in names]
 

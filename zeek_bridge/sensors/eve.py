@@ -195,7 +195,7 @@ def _metadata(printed: pl.Series, lines: pl.Series) -> pl.Series:
 
 
 def _pairs_as_json(text: str | None) -> str:
-    """The "key=value" list of a metadata object. polars builds lists from JSON far faster than from Python."""
+    """The "key=value" list of a metadata object. polars builds lists much faster from JSON."""
     metadata = None
     with suppress(ValueError, RecursionError):  # A string comes unquoted.
         metadata = json.loads(text or "")

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.blocks import BLOCK_BYTES, Block, Cut, Diverged, next_cut
@@ -84,8 +85,10 @@ class Follower:
         if self._owed - self._catalogue.logs().keys():
             self._catalogue.sweep()  # A file can be missed once, by being renamed during a sweep.
             for log in self._owed - self._catalogue.logs().keys():
-                self._gap("A log was truncated or deleted before its end was read", log)
-                self._settle(log, replace(self._bookmarks.get(log), unfinished=False))
+                mark = self._bookmarks.get(log)
+                reached = f"read to about {datetime.fromtimestamp(mark.time, UTC):%F %T} UTC"
+                self._gap("A log was truncated or deleted before its end", reached if mark.time else "unread")
+                self._settle(log, replace(mark, unfinished=False))
         self._owed.update(copy.log for copy in self._unread() if copy.log not in self._bookmarks.by_log)
         self._measure_backlog()
 
@@ -138,10 +141,10 @@ class Follower:
         assert copy.head
         self._catalogue.hold(copy)
         content = copy.open()
-        is_still = not self._follow or copy.is_quiet
+        is_idle = not self._follow or copy.is_quiet
         # A quiet gzip file without its end may be live, with the rest of a line still in the writer's buffer.
         is_final = (
-            content.complete or bool(content.damage) or not self._follow or (is_still and not copy.is_packed)
+            content.complete or bool(content.damage) or not self._follow or (is_idle and not copy.is_packed)
         )
         mark = self._bookmarks.get(copy.log)
         try:
@@ -163,7 +166,7 @@ class Follower:
             self._finish(copy, content, cut.bookmark, is_last_hope=is_last_hope)
         elif content.complete:
             self._bookmarks.put(copy.log, replace(mark, archive_bytes=copy.status.st_size))
-        if is_final or is_still:
+        if is_final or is_idle:
             self._catalogue.release(copy)
         return 0
 
@@ -220,13 +223,13 @@ class _Stream:
         return None
 
     def _read_head(self) -> Head | None:
-        text, self._head = read_head(self._content, finished=False)
+        text, self._head = read_head(self._content, finished=False, thorough=True)
         header = self._head.header if self._head else Header().after(text)
         is_decided = self._head or (
             self._content.complete and not self._kind.is_only_begun(text, header, growing=False)
         )
         if is_decided and not (self._kind.shows_in(text, header) or self._kind.may_follow(text)):
-            raise UserError(self._kind.refusal(self.name, header))
+            raise UserError(self._kind.refusal(self.name, text, header))
         return self._head
 
     def close(self) -> None:

@@ -22,6 +22,8 @@ _TIME = re.compile(
     rb'|"(?:ts|timestamp)": ?"?([\d.eE+:TZ-]{1,40})',
     re.MULTILINE,
 )
+_HEADLESS_ROW = re.compile(rb"\d+\.\d+\t")
+_LOG_LIKE = re.compile(rb'#separator|[^\n]{0,256}\{\s*"')
 _CONN_KEY = re.compile(rb'"(?:%s)": ?["\d]' % "|".join(TELLTALES).encode())
 _LOG_NAME = re.compile(rb'"(?:_path|@stream)": ?"([^"]{0,64})"|^\{"(\w{1,64})": ?\{"ts"', re.MULTILINE)
 
@@ -42,18 +44,22 @@ class Kind:
         is_blank = all(line.startswith(b"#") or not line.strip(b"[]{ \t\r") for line in lines)
         return is_blank and not header.fields
 
-    def refusal(self, name: str, header: Header) -> str:
+    def refusal(self, name: str, text: bytes, header: Header) -> str:
         message = f"{name} is not a {self.description}"
-        if not header.path:
-            return message
-        return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
+        if header.path:
+            return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
+        if self is CONN and not header.fields and _HEADLESS_ROW.match(text):
+            return f"{message}: it has no #fields header"
+        return message
 
 
 def _shows_conn(text: bytes, header: Header) -> bool:
     if header.fields:
         return describes_conn(header)
     names = {(named or tag).decode(errors="replace") for named, tag in _LOG_NAME.findall(text)}
-    return bool(_CONN_KEY.search(text)) and not (names and names <= set(LOOKALIKE_LOGS))
+    if len(names) == 1:
+        return names.isdisjoint(LOOKALIKE_LOGS) and bool(_CONN_KEY.search(text))
+    return len(names) > 1 or bool(_CONN_KEY.search(text))  # Several logs in one stream include conn.
 
 
 def _shows_eve(text: bytes, header: Header) -> bool:
@@ -87,13 +93,13 @@ class Head:
     record_start: bytes  # What comes before each record: a newline, unless records span lines.
 
 
-def read_head(content: Content, *, finished: bool) -> tuple[bytes, Head | None]:
+def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[bytes, Head | None]:
     """The first text of a log, and its head once it has a whole record or is too long to lack one."""
-    for size in HEAD_SIZES:
+    for size in HEAD_SIZES[1:] if thorough else HEAD_SIZES:
         text = content.read(0, content.window(0, size))
         whole = text + b"\n" if len(text) < size and (finished or content.complete) else text
         first = _TIME.search(whole, 0, whole.rfind(b"\n") + 1)
-        if first or len(text) < size:
+        if first or len(text) < size or not (thorough or _LOG_LIKE.match(text)):
             break
     if not first and len(text) < size:
         return text, None

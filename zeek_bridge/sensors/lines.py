@@ -1,7 +1,9 @@
 """Turns blocks of text into lines, and lines of JSON into columns, setting the broken ones aside."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -17,7 +19,6 @@ _LINE = pl.col("line")
 _IS_BRACED = _LINE.str.starts_with("{") & _LINE.str.ends_with("}") & (_LINE != "{}")
 _JOINED = _LINE.str.join("\n").cast(pl.Binary)
 _LAST_RECORD = r'^.+(\{"(?:timestamp|ts|_path)":.*)$'
-_OVERSIZED_NUMBER = r"[:,\[]\s*(?:\d{20}|-\d{19})\d*\s*[,\]}]"
 
 
 def as_plain_text(block: bytes) -> bytes:
@@ -40,6 +41,9 @@ def json_lines(block: bytes) -> tuple[pl.Series, pl.Series]:
     """The lines that are shaped like a JSON object, less any syslog prefix, and the lines that are not."""
     if indented := INDENTED_JSON.match(block):
         block = re.sub(rb"\r?\n" + indented[1] + rb"(?:[ \t]+|(?=\}))", b"", block)
+    elif block.startswith(b"[{"):
+        with suppress(ValueError, RecursionError):
+            block = "\n".join(map(json.dumps, json.loads(block))).encode()
     lines = split_lines(block).to_frame()
     if lines.select(_IS_BRACED).to_series().all():
         return lines.to_series(), lines.to_series().clear()
@@ -67,8 +71,7 @@ def json_records(lines: pl.Series, schema: Mapping[str, Any]) -> tuple[pl.DataFr
 
 
 def _valid(lines: pl.Series) -> pl.Series:
-    parses = lines.str.json_path_match("$.*").is_not_null()
-    return parses & ~lines.str.contains(_OVERSIZED_NUMBER).fill_null(False)
+    return lines.str.json_path_match("$.*").is_not_null()
 
 
 def _decode(lines: pl.Series, schema: Mapping[str, Any]) -> pl.DataFrame:

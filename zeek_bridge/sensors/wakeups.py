@@ -1,6 +1,7 @@
 """Lets the daemon sleep until a log changes."""
 
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -10,8 +11,8 @@ from watchdog.observers import Observer
 
 from zeek_bridge.sensors.discovery import STDIN, fixed_folder
 
-POLL_S = 0.5  # Notifications stop when ZeekControl moves its spool, and never come from network mounts.
-GATHER_S = 0.1  # A busy log changes all the time. Waiting this long makes its batches worth their cost.
+POLL_S = 0.25  # Notifications stop when ZeekControl moves its spool, and never come from network mounts.
+REST_S = 5  # A busy log notifies of every line, which would cost a core. So after each change, only poll.
 
 _CHANGES: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
@@ -24,33 +25,38 @@ class Wakeups(events.FileSystemEventHandler):
     """A context in which `wait` returns soon after any of the patterns' folders changes."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        self._folders = {fixed_folder(pattern).resolve() for pattern in patterns if pattern != STDIN}
+        self._patterns = [pattern for pattern in patterns if pattern != STDIN]
         self._observer = Observer()
-        self._changed = threading.Event()
         self._woken = threading.Event()
+        self._watch_again_at: float | None = None
 
     def __enter__(self) -> Self:
         self._observer.start()
-        for folder in self._folders:
-            with suppress(OSError):  # The folder is absent or the system is out of watches: the poll serves.
-                self._observer.schedule(self, str(folder), event_filter=_CHANGES)
+        self._watch()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._observer.stop()
         self._observer.join()
 
-    def on_any_event(self, event: events.FileSystemEvent) -> None:
-        self._changed.set()
-
     def wait(self, timeout_s: float) -> None:
         """Returns when it is worth reading again: on a change, on `wake`, or when a poll is due."""
-        if not self._woken.wait(min(timeout_s, GATHER_S)):
-            self._changed.wait(max(0.0, min(timeout_s, POLL_S) - GATHER_S))
-        self._changed.clear()
-        self._woken.clear()
+        if self._watch_again_at is not None and time.monotonic() >= self._watch_again_at:
+            self._watch()
+        if self._woken.wait(min(timeout_s, POLL_S)):
+            self._woken.clear()
 
     def wake(self) -> None:
         """Ends the current wait, or else the next one. Any thread may call it."""
         self._woken.set()
-        self._changed.set()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        self.wake()
+        self._observer.unschedule_all()
+        self._watch_again_at = time.monotonic() + REST_S
+
+    def _watch(self) -> None:
+        self._watch_again_at = None
+        for folder in {fixed_folder(pattern).resolve() for pattern in self._patterns}:
+            with suppress(OSError):  # The folder is absent or the system is out of watches: the poll serves.
+                self._observer.schedule(self, str(folder), event_filter=_CHANGES)
