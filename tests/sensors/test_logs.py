@@ -227,7 +227,7 @@ def bomb(filling):
         (bomb(b"a"), "1 1 True"),
         pytest.param(bomb(b"\n"), "1 1 True", marks=pytest.mark.slow),
         pytest.param(
-            lambda log: append(log, line(flow(1)) + b'{"a":1}\n' * (1 << 21)),
+            lambda log: append(log, line(flow(1)) + b'{"a":"bbbbbbbbbbbbbbbb"}\n' * (1 << 20)),
             "1 0 True",
             marks=pytest.mark.slow,
         ),

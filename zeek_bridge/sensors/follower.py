@@ -111,14 +111,17 @@ class Follower:
             unread[copy.log] = max(size, unread.get(copy.log, 0))
         self._backlog_bytes = sum(unread.values())
 
-    def _urgency(self, copy: Copy) -> tuple[float, bool, int, str, int]:
-        assert copy.head
-        time = self._bookmarks.get(copy.log).time or copy.head.time
-        return time, copy.is_packed, copy.status.st_mtime_ns, copy.path, id(copy)
-
     def _read_files(self, room: int) -> int:
         """Fills up to `room` bytes of the batch, and returns the room that is left."""
-        queue = [(self._urgency(copy), copy) for copy in self._unread()]
+        unread = self._unread()
+        starts = {copy.log: copy.head.time for copy in unread if copy.head}
+
+        def urgency(copy: Copy) -> tuple[float, bool, int, str, int]:
+            # Of a log's copies the plain one goes first: it is cheaper, and an archive may be half written.
+            time = self._bookmarks.get(copy.log).time or starts.get(copy.log, 0.0)
+            return time, copy.is_packed, copy.status.st_mtime_ns, copy.path, id(copy)
+
+        queue = [(urgency(copy), copy) for copy in unread]
         copies_left = Counter(copy.log for _, copy in queue)
         heapq.heapify(queue)
         while queue and room > 0 and self._catalogue.is_current():
@@ -133,7 +136,7 @@ class Follower:
                 self._catalogue.discard(copy, error)
             if copy in self._catalogue.changed:
                 copies_left[copy.log] += 1
-                heapq.heappush(queue, (self._urgency(copy), copy))
+                heapq.heappush(queue, (urgency(copy), copy))
         self._measure_backlog()
         return room
 

@@ -11,12 +11,15 @@ from polars.exceptions import ComputeError
 
 # polars gives up on all of its input at one syntax error, so it gets a few lines at a time.
 LINES_PER_ATTEMPT = 2048
+MIN_RECORD_BYTES = 24  # No log has shorter records, and a block of them would fill memory with nulls.
 
 # The start of output from `jq`, bare or in an array. The group is the indentation of whole records.
 INDENTED_JSON = re.compile(rb'(?:\[\r?\n)?([ \t]{0,8})\{\r?\n[ \t]+"')
 
 _LINE = pl.col("line")
-_IS_BRACED = _LINE.str.starts_with("{") & _LINE.str.ends_with("}") & (_LINE != "{}")
+_IS_BRACED = (
+    _LINE.str.starts_with("{") & _LINE.str.ends_with("}") & (_LINE.str.len_bytes() >= MIN_RECORD_BYTES)
+)
 _JOINED = _LINE.str.join("\n").cast(pl.Binary)
 _LAST_RECORD = r'^.+(\{"(?:timestamp|ts|_path)":.*)$'
 

@@ -37,7 +37,7 @@ FLOWS = pl.Schema(
 # Endpoints are spelled as Zeek would spell them, ICMP "ports" included. They are the packet's, so the
 # source may be either side of the flow. Addresses are null for alerts on frames that are not IP.
 ALERTS = pl.Schema(
-    {
+    {  # type: ignore[arg-type]
         "sensor": pl.String,
         "ts": pl.Float64,  # Epoch seconds of the packet.
         "src_ip": pl.String,
