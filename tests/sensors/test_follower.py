@@ -88,6 +88,17 @@ def test_the_moved_spool_and_a_second_logger(live, tmp_path):
     assert (reader.numbers(), reader.gaps) == ([3, 4], 0)
 
 
+def test_an_absurd_time_does_not_send_a_log_to_the_back(live):
+    append(live, tsv(1))
+    reader = Reader(live)
+    for text, expected in [(b"", [1]), (rows(2) + row(flow(3, ts=9e9)), [2, 3]), (rows(4, 5), [4, 5])]:
+        append(live, text)
+        assert reader.numbers() == expected
+    append(live, rows(6)).rename(live.with_name("conn.log.1"))
+    append(live, tsv(7))
+    assert reader.restart().numbers() == [6, 7]
+
+
 def test_a_deleted_file_is_drained(live):
     append(live, tsv(1))
     reader = Reader(live)

@@ -74,7 +74,7 @@ def next_cut(content: Content, head: Head, mark: Bookmark, size: int, *, finishe
     last_header = header.after(lines)
     bookmark = advanced(
         end,
-        time=max(mark.time or head.time, typical_time(lines[-SAMPLE_BYTES:].partition(b"\n")[2])),
+        time=typical_time(lines[-SAMPLE_BYTES:].partition(b"\n")[2]) or mark.time or head.time,
         header="" if last_header == head.header else bytes(last_header).decode("latin-1"),
     )
     return Cut(bookmark, Block(bytes(header), lines), at_end)

@@ -158,6 +158,8 @@ class Follower:
         if cut and cut.bookmark.offset > mark.offset:
             is_closed = cut.block is not None and b"\n#close" in b"\n" + cut.block.lines[-64:]
             self._settle(copy.log, replace(cut.bookmark, unfinished=self._follow and not is_closed))
+            if cut.at_end and not (is_idle or content.complete or content.damage):
+                self._checked(copy)  # Reading on now would chase a busy writer line by line.
             used = self._accept(cut, copy.path)
             return used if cut.at_end or not cut.block else size
         if not is_final and (content.complete or content.damage):
