@@ -144,6 +144,11 @@ def test_a_flood_of_tiny_lines_costs_no_row():
     assert (numbers_in(batch), batch.bad_lines) == ([1, 2], 10_000)
 
 
+@pytest.mark.parametrize("length", range(1, 45, 4))
+def test_a_lone_scrap_that_looks_compressed_is_one_bad_line(length):
+    assert ConnParser().parse(header() + b"x" * length + b"\n").bad_lines == 1
+
+
 def test_warnings_are_few_and_escaped(caplog):
     parser = ConnParser()
     with caplog.at_level(logging.WARNING):

@@ -75,7 +75,7 @@ class ConnParser:
         schema = _tsv_schema(header)
         *_, last, _ = schema
         # A row takes a byte per field at least. The limit keeps a flood of tiny lines from filling memory.
-        most_rows = len(rows) // len(header.fields) + 1
+        most_rows = len(rows) // len(header.fields) + 2  # Above any real count, with a leading blank line.
         table = pl.scan_csv(
             rows,
             schema=schema,
