@@ -1,0 +1,167 @@
+"""The features that a conn row gives by itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
+from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
+from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
+
+# Zeek's own default from 6.0 on, for logs that do not say what is local.
+_PRIVATE = r"^(?:10\.|192\.168\.|172\.(?:1[6-9]|2[0-9]|3[01])\.|169\.254\.|f[cd][0-9a-f]{2}:|fe80:)"
+
+# Yes-or-no features read from text: the column, and the pattern that means yes.
+_TEXT_FLAGS = {
+    "completed": ("conn_state", "^SF$"),
+    "refused": ("conn_state", "^REJ$"),
+    "left_open": ("conn_state", "^S[123]$"),
+    "orig_syn": ("history", "S"),
+    "resp_syn": ("history", "h"),
+    "orig_fin": ("history", "F"),
+    "resp_fin": ("history", "f"),
+    "orig_reset": ("history", "R"),
+    "resp_reset": ("history", "r"),
+    "retransmitted": ("history", "[Tt]"),
+    "dns": ("service", "(?:^|,)dns"),
+    "http": ("service", "(?:^|,)http"),
+    "tls": ("service", "(?:^|,)(?:ssl|dtls|quic)"),
+    "remote_access": ("service", "(?:^|,)(?:ssh|rdp|rfb)"),
+    "windows": ("service", "(?:^|,)(?:smb|dce_rpc|krb)"),
+    "known_service": ("service", "(?:^|,)[^-]"),  # A minus sign marks an analyzer that failed.
+}
+_TEXT_COLUMNS = ("conn_state", "history", "service")
+_FIRST_FLAG, _FLAG_COUNT = INDEX["completed"], len(_TEXT_FLAGS)
+_SIZES = ("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes")
+_MAX_SECONDS = 1e11  # Far beyond any real time or duration, and small enough for integer arithmetic.
+
+
+class FlowArrays(NamedTuple):
+    """A batch of flows as kernels take it."""
+
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    orig: Keys
+    resp: Keys
+    orig_p: NDArray[np.uint16]
+    resp_p: NDArray[np.uint16]
+    proto: NDArray[np.uint8]
+    local_orig: NDArray[np.bool_]
+    local_resp: NDArray[np.bool_]
+    orig_bytes: NDArray[np.int64]
+    resp_bytes: NDArray[np.int64]
+    orig_pkts: NDArray[np.int64]
+    resp_pkts: NDArray[np.int64]
+    orig_ip_bytes: NDArray[np.int64]
+    resp_ip_bytes: NDArray[np.int64]
+
+
+def flow_arrays(flows: pl.DataFrame) -> FlowArrays:
+    start = flows["ts"].to_numpy().clip(0, _MAX_SECONDS)
+    arrays = FlowArrays(
+        start,
+        start + flows["duration"].fill_null(0).to_numpy().clip(0, _MAX_SECONDS),
+        text_keys(flows["orig_h"]),
+        text_keys(flows["resp_h"]),
+        flows["orig_p"].to_numpy(),
+        flows["resp_p"].to_numpy(),
+        flows["proto"].to_numpy(),
+        _is_local(flows["local_orig"], flows["orig_h"]),
+        _is_local(flows["local_resp"], flows["resp_h"]),
+        *(flows[name].fill_null(0).to_numpy() for name in _SIZES),
+    )
+    # polars hands out some arrays read-only and some not; numba would compile once for each mixture.
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+def _is_local(stated: pl.Series, addresses: pl.Series) -> NDArray[np.bool_]:
+    if stated.has_nulls():
+        stated = stated.fill_null(addresses.str.contains(_PRIVATE))
+    return stated.to_numpy()
+
+
+class TextFlags:
+    """Fills in the yes-or-no features, matching patterns once for each distinct combination of texts."""
+
+    MAX_REMEMBERED = 20_000
+
+    def __init__(self) -> None:
+        self._keys = np.empty(0, np.uint64)
+        self._flags = np.empty((0, _FLAG_COUNT), np.uint16)
+
+    def fill(self, flows: pl.DataFrame, codes: Codes) -> None:
+        if len(self._keys) > self.MAX_REMEMBERED:
+            self._keys, self._flags = self._keys[:0], self._flags[:0]
+        known = len(self._keys)
+        state, history, service = (text_keys(flows[name]) for name in _TEXT_COLUMNS)
+        keys = np.concatenate([self._keys, state + history * np.uint64(3) + service * np.uint64(7)])
+        numbers, firsts = number_distinct(keys)
+        if len(firsts) > known:
+            texts = flows.select(_TEXT_COLUMNS)[firsts[known:] - known]
+            found = texts.select(
+                pl.col(column).str.contains(pattern).fill_null(False).alias(name)
+                for name, (column, pattern) in _TEXT_FLAGS.items()
+            )
+            flags = found.to_numpy(order="c").astype(np.uint16) * np.uint16(DOUBLING)
+            self._keys, self._flags = keys[firsts], np.ascontiguousarray(np.vstack([self._flags, flags]))
+        _copy_flags(self._flags, numbers[known:], codes)
+
+
+@njit(cache=True, nogil=True)
+def _copy_flags(flags: Codes, numbers: NDArray[np.int32], codes: Codes) -> None:
+    for i, number in enumerate(numbers):
+        for flag in range(_FLAG_COUNT):
+            codes[i, _FIRST_FLAG + flag] = flags[number, flag]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def fill_numbers(flows: FlowArrays, records: np.recarray) -> Keys:
+    """Fills in the numeric features, after the flags, and returns each flow's behaviour."""
+    behaviours = np.empty(len(records), np.uint64)
+    for i in range(len(records)):
+        out = records[i]
+        seconds = np.float32(flows.end[i] - flows.start[i])
+        sent, received = np.float32(flows.orig_pkts[i]), np.float32(flows.resp_pkts[i])
+        sent_bytes, received_bytes = np.float32(flows.orig_ip_bytes[i]), np.float32(flows.resp_ip_bytes[i])
+        per_second = np.float32(1) / max(seconds, np.float32(1))  # Shorter flows have no meaningful rate.
+        icmp = (flows.proto[i] == ICMP) | (flows.proto[i] == ICMP6)
+        out.duration = encode(seconds * np.float32(1000))
+        out.orig_bytes = encode(flows.orig_bytes[i])
+        out.resp_bytes = encode(flows.resp_bytes[i])
+        out.orig_packets = encode(sent)
+        out.resp_packets = encode(received)
+        out.orig_packet_size = encode(sent_bytes / max(sent, np.float32(1)))
+        out.resp_packet_size = encode(received_bytes / max(received, np.float32(1)))
+        out.byte_rate = encode((sent_bytes + received_bytes) * per_second)
+        out.packet_rate = encode((sent + received) * per_second)
+        out.port = encode(0 if icmp else flows.resp_p[i])
+        out.icmp_type = encode(flows.orig_p[i] if icmp else 0)
+        out.tcp = DOUBLING * (flows.proto[i] == TCP)
+        out.udp = DOUBLING * (flows.proto[i] == UDP)
+        out.local_orig = DOUBLING * flows.local_orig[i]
+        out.local_resp = DOUBLING * flows.local_resp[i]
+        out.answered = DOUBLING * ((received > 0) | (flows.resp_bytes[i] > 0))
+        behaviours[i] = _behaviour(out, flows.proto[i], flows.resp_p[i])
+    return behaviours
+
+
+@njit(inline="always")
+def _behaviour(flow: np.record, proto: int, port: int) -> np.uint64:
+    """A coarse class of flows that look alike: protocol, direction, service and orders of size.
+
+    A high port counts only through the size of what was said there, or else every port of a scan and
+    every peer of a peer-to-peer network would be a behaviour of its own.
+    """
+    service = port * ((port < 1024) & (flow.resp_bytes > 0))
+    direction = (
+        flow.local_orig // DOUBLING + 2 * (flow.local_resp // DOUBLING) + 4 * (flow.answered // DOUBLING)
+    )
+    sizes = (flow.orig_bytes + 2 * DOUBLING) // (3 * DOUBLING) * 64 + (flow.resp_bytes + 2 * DOUBLING) // (
+        3 * DOUBLING
+    )
+    return mix(np.uint64(proto), ((service * 8 + direction) << 16) + sizes)

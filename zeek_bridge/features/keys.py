@@ -1,0 +1,73 @@
+"""64-bit keys that stand in for hosts, channels and connections inside kernels.
+
+Address keys come from polars, whose hashes may change between its releases. Nothing stored relies on
+them beyond the hours that context lasts: stored rows keep their addresses as text.
+"""
+
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+
+
+def text_keys(texts: pl.Series) -> Keys:
+    return texts.hash().to_numpy()
+
+
+@njit(inline="always")
+def mix(key: np.uint64, value: np.uint64 | int) -> np.uint64:
+    """A key that depends on both arguments and on their order."""
+    mixed = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(value)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return mixed ^ (mixed >> np.uint64(32))
+
+
+@njit(cache=True, nogil=True)
+def connection_keys(
+    sensor: Keys,
+    host_a: Keys,
+    port_a: NDArray[np.uint16],
+    host_b: Keys,
+    port_b: NDArray[np.uint16],
+    proto: NDArray[np.uint8],
+) -> Keys:
+    """Equal for the same sensor, protocol and two endpoints, in either order."""
+    keys = np.empty(len(proto), np.uint64)
+    for i in range(len(keys)):
+        keys[i] = mix(mix(host_a[i], port_a[i]) + mix(host_b[i], port_b[i]) + sensor[i], proto[i])
+    return keys
+
+
+def connections_of(rows: pl.DataFrame, host_a: str, port_a: str, host_b: str, port_b: str) -> Keys:
+    """The connection keys of flows or alerts, given the names of their endpoint columns."""
+    return connection_keys(
+        text_keys(rows["sensor"]),
+        text_keys(rows[host_a]),
+        rows[port_a].fill_null(0).to_numpy(),
+        text_keys(rows[host_b]),
+        rows[port_b].fill_null(0).to_numpy(),
+        rows["proto"].fill_null(0).to_numpy(),
+    )
+
+
+@njit(cache=True, nogil=True)
+def number_distinct(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Numbers the distinct keys in order of appearance: each row's number, and each number's first row."""
+    size = 16
+    while size < 2 * len(keys):
+        size *= 2
+    slots = np.full(size, -1, np.int32)
+    numbers = np.empty(len(keys), np.int32)
+    firsts = np.empty(len(keys), np.int32)
+    count = 0
+    for row, key in enumerate(keys):
+        slot = np.int64(key & np.uint64(size - 1))
+        while slots[slot] >= 0 and keys[firsts[slots[slot]]] != key:
+            slot = (slot + 1) & (size - 1)
+        if slots[slot] < 0:
+            slots[slot], firsts[count] = count, row
+            count += 1
+        numbers[row] = slots[slot]
+    return numbers, firsts[:count]

@@ -1,0 +1,127 @@
+"""Turns batches of flows into observations: the flows, their features and their keys."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from zeek_bridge.features.context import Context
+from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
+from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
+from zeek_bridge.features.table import FEATURES, RECORD, Codes
+from zeek_bridge.sensors.schema import FLOWS
+
+MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest loses its context.
+
+# An observed flow as it is kept for later.
+OBSERVED = pl.Schema(
+    {
+        **FLOWS,
+        "features": pl.Array(pl.UInt16, len(FEATURES)),
+        "end": pl.Float64,
+        "behaviour": pl.UInt64,
+        "episode": pl.UInt64,
+        "rank": pl.UInt32,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Flows, and beside them the arrays that kernels work on."""
+
+    flows: pl.DataFrame
+    features: Codes
+    end: NDArray[np.float64]
+    behaviour: Keys
+    episode: Keys
+    rank: NDArray[np.uint32]  # 1 for the first flow of its episode.
+    connection: Keys
+
+    def __len__(self) -> int:
+        return len(self.end)
+
+    def __getitem__(self, rows: slice) -> "Observations":
+        return Observations(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def __add__(self, later: "Observations") -> "Observations":
+        arrays = (field.name for field in fields(self)[1:])
+        return Observations(
+            pl.concat([self.flows, later.flows], rechunk=True),
+            *(np.concatenate([getattr(self, name), getattr(later, name)]) for name in arrays),
+        )
+
+    @classmethod
+    def of(cls, observed: pl.DataFrame) -> "Observations":
+        """The inverse of `take`."""
+        return cls(
+            observed.select(FLOWS.names()),
+            feature_codes(observed),
+            *(observed[name].to_numpy() for name in ("end", "behaviour", "episode", "rank")),
+            connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
+        )
+
+    def take(self, rows: NDArray[np.integer]) -> pl.DataFrame:
+        """The chosen rows, as OBSERVED."""
+        extras = [name for name in OBSERVED if name not in FLOWS]
+        return self.flows[rows].hstack(
+            [pl.Series(name, getattr(self, name)[rows], OBSERVED[name]) for name in extras]
+        )
+
+
+def feature_codes(observed: pl.DataFrame) -> Codes:
+    """The feature matrix of OBSERVED rows."""
+    return observed["features"].to_numpy(writable=True).reshape(-1, len(FEATURES))
+
+
+class Described(NamedTuple):
+    """One sensor's flows with their own features filled in, and their context not yet."""
+
+    flows: pl.DataFrame
+    arrays: FlowArrays
+    features: Codes
+    behaviour: Keys
+    connection: Keys
+
+
+class Observer:
+    """`describe` needs no context, so a reading thread can do it while `observe` works on earlier flows."""
+
+    def __init__(self, contexts: dict[str, Context] | None = None) -> None:
+        self.contexts = contexts or {}
+        self._text_flags = TextFlags()
+
+    def describe(self, flows: pl.DataFrame) -> list[Described]:
+        """Takes FLOWS, and gives one result for each sensor among them."""
+        if flows.is_empty():
+            return []
+        one_sensor = (flows["sensor"] == flows.item(0, "sensor")).all()
+        return [self._describe(part) for part in ([flows] if one_sensor else flows.partition_by("sensor"))]
+
+    def observe(self, described: Described) -> Observations:
+        """Completes the features, and adds the flows to their sensor's context."""
+        flows, arrays, features, behaviours, connections = described
+        episodes, ranks = self._context(flows.item(0, "sensor")).fill(arrays, features.view(RECORD).ravel())
+        return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
+
+    def observe_all(self, flows: pl.DataFrame) -> list[Observations]:
+        return [self.observe(part) for part in self.describe(flows)]
+
+    def _describe(self, flows: pl.DataFrame) -> Described:
+        arrays = flow_arrays(flows)
+        features = np.empty((len(flows), len(FEATURES)), np.uint16)
+        self._text_flags.fill(flows, features)
+        behaviours = fill_numbers(arrays, features.view(RECORD).ravel())
+        sensor = np.repeat(text_keys(flows["sensor"].head(1)), len(flows))
+        connections = connection_keys(
+            sensor, arrays.orig, arrays.orig_p, arrays.resp, arrays.resp_p, arrays.proto
+        )
+        return Described(flows, arrays, features, behaviours, connections)
+
+    def _context(self, sensor: str) -> Context:
+        context = self.contexts[sensor] = self.contexts.pop(sensor, None) or Context.empty()
+        if len(self.contexts) > MAX_SENSORS:
+            del self.contexts[next(iter(self.contexts))]
+        return context
