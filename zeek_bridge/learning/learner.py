@@ -1,0 +1,227 @@
+"""Delayed updates (the paper's algorithm 2): keeps evidence, and makes model versions of what is due."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from zeek_bridge.features.observer import Observations, feature_codes
+from zeek_bridge.learning.evidence import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
+from zeek_bridge.learning.method import Assignment, Guidance, Method, Outcome
+from zeek_bridge.learning.model import Model
+from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
+
+log = logging.getLogger(__name__)
+
+# Learning is worth its CPU time once the model is wrong about this share of the hits it holds, or unsure
+# of this share of its sample, and in any case daily.
+MISSED_SHARE, REJECTED_SHARE, STALE_S = 0.005, 0.01, 86400
+ROLLBACK_HOLDS_S = 7 * 86400
+MAX_STAGED_ROWS, MAX_STAGED_PARTS = 5 * (MAX_SAMPLE + MAX_HITS), 64
+
+
+@dataclass
+class Progress:
+    """Since the method last learned."""
+
+    traffic_s: float = 0.0
+    hits: int = 0  # Newly due,
+    sample: int = 0
+    missed: int = 0  # and of those, the ones that the current model misses or rejects.
+    rejected: int = 0
+    guidance: str = ""  # The revision that it learned with.
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one attempt to learn did."""
+
+    version: int  # In force afterwards; 0 while there is no model.
+    changed: bool
+    note: str = ""
+    new_hits: int = 0
+    new_sample: int = 0
+    teachers: dict[int, str] = field(default_factory=dict)
+    noisy_signatures: tuple[int, ...] = ()
+    cpu_s: float = 0.0
+    failed: bool = False
+
+
+@dataclass
+class Learner:
+    new_method: Callable[[], Method]
+    sensitivity: float = 0.5
+    # The method is loaded or made when first needed, for river takes long to import.
+    method: Method | None = None
+    stored_method: Callable[[], Method | None] | None = None
+    model: Model | None = None
+    latest_version: int = 0
+    held_s: float = 0.0  # How much longer a rollback keeps scheduled updates off.
+    evidence: Evidence = field(default_factory=Evidence)
+    staged_sample: list[pl.DataFrame] = field(default_factory=list)  # Kept since evidence was last gathered.
+    staged_hits: list[pl.DataFrame] = field(default_factory=list)
+    sampler: Sampler = field(default_factory=Sampler)
+    progress: Progress = field(default_factory=Progress)
+    guidance: Guidance = field(default_factory=Guidance)
+    _learning_with: str = ""
+    _running: "Future[tuple[Outcome, float]] | None" = None
+    _worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "update"))
+
+    def score(self, features: np.ndarray, behaviours: np.ndarray) -> Scores:
+        return self.model.score(features, behaviours) if self.model else Scores.without_model(len(features))
+
+    def verdicts(self, observed: pl.DataFrame) -> NDArray[np.uint8]:
+        """The current model's verdicts on OBSERVED rows."""
+        return self.score(feature_codes(observed), observed["behaviour"].to_numpy()).verdicts
+
+    def keep_flows(self, flows: Observations, verdicts: NDArray[np.uint8]) -> None:
+        self._stage(self.staged_sample, self.sampler.pick(flows, verdicts))
+
+    def keep_hits(self, hits: pl.DataFrame) -> None:
+        self._stage(self.staged_hits, hits)
+
+    def kept(self) -> Evidence:
+        """All the evidence, staged rows included."""
+        return self.evidence.add(self.staged_sample, self.staged_hits)
+
+    def staged(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return pl.concat([SAMPLE.to_frame(), *self.staged_sample]), pl.concat(
+            [HITS.to_frame(), *self.staged_hits]
+        )
+
+    def mature(
+        self,
+        horizon: float,
+        traffic_s: float,
+        max_age_s: float,
+        unwatched: Callable[[pl.DataFrame], np.ndarray],
+    ) -> None:
+        """Makes the evidence from before `horizon` due, less the sampled flows that Suricata could not see."""
+        evidence = self._gather().mature(horizon, traffic_s, max_age_s)
+        if (blind := unwatched(evidence.sample)).any():
+            evidence = replace(evidence, sample=evidence.sample.filter(~blind))
+        self.evidence = evidence.thin()
+        self.note_due(evidence.where(pl.col("age_s") == 0))
+        self.progress.traffic_s += traffic_s
+        self.held_s = max(0.0, self.held_s - traffic_s)
+
+    def note_due(self, new: Evidence) -> None:
+        progress = self.progress
+        progress.hits += len(new.hits)
+        progress.sample += len(new.sample)
+        progress.missed += int(np.sum(self.verdicts(new.hits) != ATTACK))
+        progress.rejected += int(np.sum(self.verdicts(new.sample) == REJECTED))
+
+    def has_news(self) -> bool:
+        return (
+            bool(self.progress.hits or self.progress.sample)
+            or self.progress.guidance != self.guidance.revision
+        )
+
+    def is_learning(self) -> bool:
+        return self._running is not None
+
+    def is_worth_learning(self) -> bool:
+        progress, evidence = self.progress, self.evidence
+        if self.held_s or not self.has_news():
+            return False
+        return (
+            progress.guidance != self.guidance.revision
+            or progress.traffic_s >= STALE_S
+            or progress.missed > MISSED_SHARE * min(len(evidence.hits), MAX_HITS)
+            or progress.rejected > REJECTED_SHARE * min(len(evidence.sample), MAX_SAMPLE)
+            or (progress.missed > 0 and self._has_new_signature())
+        )
+
+    def start(self, *, afresh: bool = False) -> None:
+        """Learns in the background, until `finish`. `afresh` starts over from the evidence alone."""
+        guidance = self.guidance
+        evidence = self.evidence
+        if guidance.revision:
+            evidence = evidence.where(~guidance.ignored_flows).without_hits(guidance.ignored_hits)
+        if afresh:
+            self.method = self.stored_method = None
+        # A change of guidance is meant to change verdicts, so the current version is no yardstick.
+        current = None if afresh or self.progress.guidance != guidance.revision else self.model
+        fresh_s = self.progress.traffic_s + 1 if self.method or self.stored_method else np.inf
+        self._learning_with = guidance.revision
+        self._running = self._worker.submit(
+            self._learn, Assignment(evidence, guidance.rulings, current, fresh_s, self.sensitivity)
+        )
+
+    def finish(self, *, wait: bool = True) -> Update | None:
+        """Swaps in what was learned. None if no update was running or, without `wait`, if it still is."""
+        if self._running is None or not (wait or self._running.done()):
+            return None
+        running, self._running = self._running, None
+        if error := running.exception():
+            log.error("the update failed, so model version %d stays", self.version, exc_info=error)
+            self.method = self.stored_method = (
+                None  # It may be half updated; the next one starts over from the evidence.
+            )
+            return Update(self.version, False, f"the update failed: {error!r}", failed=True)
+        (outcome, cpu_s), learned = running.result(), self.progress
+        self.progress = Progress(guidance=self._learning_with)
+        if outcome.noisy_signatures:
+            log.warning(
+                "signatures %s fire on all kinds of traffic and are ignored", list(outcome.noisy_signatures)
+            )
+            self.evidence = self.evidence.without_hits(pl.col("signature_id").is_in(outcome.noisy_signatures))
+        if outcome.model:
+            self.latest_version += 1
+            self.model, self.held_s = replace(outcome.model, version=self.latest_version), 0.0
+        return Update(
+            self.version,
+            outcome.model is not None,
+            outcome.note,
+            learned.hits,
+            learned.sample,
+            outcome.teachers,
+            outcome.noisy_signatures,
+            cpu_s,
+        )
+
+    def roll_back(self, model: Model) -> None:
+        self.model, self.held_s = model, ROLLBACK_HOLDS_S
+
+    def forget(self, hits: pl.Expr, sample: pl.Expr) -> int:
+        """Removes evidence, and with it the model that rested on it. Returns how many hits went."""
+        before = self._gather()
+        self.evidence = replace(before.without_hits(hits), sample=before.sample.remove(sample))
+        if removed := len(before.hits) - len(self.evidence.hits):
+            self.model = None
+        return removed
+
+    @property
+    def version(self) -> int:
+        return self.model.version if self.model else 0
+
+    def _learn(self, assignment: Assignment) -> tuple[Outcome, float]:
+        if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
+            return Outcome(None, "no labels to learn from"), 0.0
+        self.method = self.method or (self.stored_method and self.stored_method()) or self.new_method()
+        started = time.thread_time()
+        return self.method.learn(assignment), time.thread_time() - started
+
+    def _has_new_signature(self) -> bool:
+        oldest = self.evidence.hits.group_by("signature_id").agg(pl.col("age_s").max())["age_s"]
+        return bool((oldest == 0).any())
+
+    def _gather(self) -> Evidence:
+        self.evidence = self.kept()
+        self.staged_sample, self.staged_hits = [], []
+        return self.evidence
+
+    def _stage(self, staged: list[pl.DataFrame], rows: pl.DataFrame) -> None:
+        if rows.is_empty():
+            return
+        staged.append(rows)
+        if len(staged) > MAX_STAGED_PARTS:
+            staged[:] = [pl.concat(staged, rechunk=True)]
+        if sum(map(len, staged)) > MAX_STAGED_ROWS:
+            self.evidence = self._gather().thin()

@@ -1,0 +1,97 @@
+"""How alike two flows are, going by their own features."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.features.table import DOUBLING, FEATURES, FLOW_WIDTH, INDEX, Codes
+
+# What a doubling of a feature, or a change from no to yes, adds to the distance, in quarters. Timing
+# depends on the network more than on the program, and sizes are told several times over.
+_QUARTERS = {
+    "duration": 1,
+    "byte_rate": 0,
+    "packet_rate": 0,
+    "port": 1,
+    "tcp": 8,
+    "udp": 8,
+    "local_orig": 12,
+    "local_resp": 12,
+}
+_WEIGHTS = np.array([_QUARTERS.get(feature.name, 2) for feature in FEATURES[:FLOW_WIDTH]], np.int32)
+UNIT = 4 * DOUBLING  # A distance of one.
+_PORT = INDEX["port"]
+
+
+@njit(inline="always")
+def distance(flows: Codes, flow: int, others: Codes, other: int) -> int:
+    total = np.int32(0)
+    for feature in range(FLOW_WIDTH):
+        apart = np.int32(np.int32(flows[flow, feature]) - np.int32(others[other, feature]))
+        total = np.int32(total + np.int32(np.int32(abs(apart)) * _WEIGHTS[feature]))
+    return total  # type: ignore[return-value]
+
+
+@njit(inline="always")
+def is_near_any(flows: Codes, flow: int, others: Codes, count: int, radius: int) -> bool:
+    for other in range(count):  # noqa: SIM110 (numba compiles no generators here)
+        if distance(flows, flow, others, other) <= radius:
+            return True
+    return False
+
+
+@njit(cache=True, nogil=True)
+def cover(flows: Codes, radius: int, most: int) -> Codes:
+    """Up to `most` of the flows, earlier ones first, such that the rest lie within `radius` of one."""
+    chosen = np.empty((most, FLOW_WIDTH), np.uint16)
+    count = 0
+    for flow in range(len(flows)):
+        if count < most and not is_near_any(flows, flow, chosen, count, radius):
+            for feature in range(FLOW_WIDTH):
+                chosen[count, feature] = flows[flow, feature]
+            count += 1
+    return chosen[:count].copy()
+
+
+@njit(cache=True, nogil=True)
+def distances(flows: Codes, others: Codes, other: int) -> NDArray[np.int32]:
+    apart = np.empty(len(flows), np.int32)
+    for flow in range(len(flows)):
+        apart[flow] = distance(flows, flow, others, other)
+    return apart
+
+
+class Precedents(NamedTuple):
+    """Single flows that settle the verdict of flows very like them, on the same port."""
+
+    flows: Codes
+    radii: NDArray[np.int32]
+    verdicts: NDArray[np.uint8]
+    port_starts: NDArray[np.int32]  # Precedents are ordered by port; where those of each port code begin.
+
+    @classmethod
+    def of(cls, flows: Codes, radii: NDArray[np.integer], verdicts: NDArray[np.integer]) -> "Precedents":
+        """Where two overlap, the earlier decides."""
+        order = np.argsort(flows[:, _PORT], kind="stable")
+        starts = np.searchsorted(flows[order, _PORT], np.arange(16 * DOUBLING + 2))
+        return cls(
+            np.ascontiguousarray(flows[order, :FLOW_WIDTH]),
+            radii[order].astype(np.int32),
+            verdicts[order].astype(np.uint8),
+            starts.astype(np.int32),
+        )
+
+    @classmethod
+    def none(cls) -> "Precedents":
+        return cls.of(np.empty((0, FLOW_WIDTH), np.uint16), np.empty(0, np.int32), np.empty(0, np.uint8))
+
+
+@njit(inline="always")
+def find_precedent(flows: Codes, flow: int, known: Codes, radii: np.ndarray, port_starts: np.ndarray) -> int:
+    port = flows[flow, _PORT]
+    for precedent in range(port_starts[port], port_starts[port + 1]):
+        if distance(flows, flow, known, precedent) <= radii[precedent]:
+            return precedent
+    return -1

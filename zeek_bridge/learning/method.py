@@ -1,0 +1,45 @@
+"""What a way of learning must provide, and what it is told besides the evidence."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from zeek_bridge.features.observer import OBSERVED
+from zeek_bridge.learning.evidence import Evidence
+from zeek_bridge.learning.model import Model
+
+RULINGS = pl.Schema({**OBSERVED, "attack": pl.Boolean})
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """The operator's say. It is applied afresh at each update, so taking it back takes back its effect."""
+
+    rulings: pl.DataFrame = field(default_factory=RULINGS.to_frame)  # Analysts' labels, latest first.
+    ignored_flows: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over OBSERVED rows.
+    ignored_hits: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over HITS rows.
+    revision: str = ""  # Differs whenever the rest does.
+
+
+@dataclass(frozen=True)
+class Assignment:
+    evidence: Evidence
+    rulings: pl.DataFrame
+    current: Model | None
+    fresh_s: float  # Due rows no older than this are new since the method last learned.
+    sensitivity: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model | None  # None keeps the current version.
+    note: str = ""  # Why, if so.
+    noisy_signatures: tuple[int, ...] = ()  # Their hits are to be discarded.
+    teachers: dict[int, str] = field(default_factory=dict)  # The signatures behind the model's attacks.
+
+
+class Method(Protocol):
+    """Holds the learners between updates. It is pickled with the state, and replaced by a new one if that fails."""
+
+    def learn(self, assignment: Assignment) -> Outcome: ...

@@ -1,0 +1,138 @@
+"""A model version: plain arrays, and the kernel that turns them into verdicts (the paper's algorithm 1)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.features.keys import Keys
+from zeek_bridge.features.table import FLOW_WIDTH, Codes
+from zeek_bridge.learning.likeness import Precedents, find_precedent, is_near_any
+from zeek_bridge.learning.trees import BLOCK, Trees, walk
+from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores
+
+BEHAVIOUR_CELLS = 1 << 16
+KEPT_VERSIONS = 48
+
+
+class Members(NamedTuple):
+    tree_starts: NDArray[np.int64]  # Member m has the trees from tree_starts[m] up to tree_starts[m + 1].
+    thresholds: NDArray[np.float32]  # The confidence at which each member accepts NORMAL, and ATTACK.
+    say: NDArray[np.float32]  # The weight of each member's vote.
+
+
+class Gate(NamedTuple):
+    """Rejects verdicts on flows unlike anything that the pool has learned from."""
+
+    known_attacks: Codes  # An attack verdict stands within `reach` of one of these,
+    reach: int  # or anywhere if this is negative.
+    familiar: NDArray[np.bool_]  # A normal verdict stands for these behaviours.
+
+    @classmethod
+    def open(cls) -> "Gate":
+        return cls(np.empty((0, FLOW_WIDTH), np.uint16), -1, np.ones(BEHAVIOUR_CELLS, np.bool_))
+
+
+def behaviour_cells(behaviours: Keys) -> NDArray[np.int64]:
+    return (behaviours % BEHAVIOUR_CELLS).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Model:
+    names: tuple[str, ...]  # Of the members.
+    members: Members
+    trees: Trees
+    confidence: NDArray[np.float32]  # For each leaf: in NORMAL, and in ATTACK.
+    gate: Gate
+    precedents: Precedents
+    version: int = 0
+
+    def score(self, codes: Codes, behaviours: Keys) -> Scores:
+        votes, suspicion = self._poll(codes)
+        verdicts = _majority(votes, self.members.say)
+        novel = _review(codes, behaviour_cells(behaviours), self.gate, self.precedents, verdicts, suspicion)
+        return Scores(verdicts, suspicion, novel)
+
+    def votes(self, codes: Codes) -> NDArray[np.uint8]:
+        """The verdict of each member (rows) on each flow (columns)."""
+        return self._poll(codes)[0]
+
+    def _poll(self, codes: Codes) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        return _poll(codes, self.trees.nodes, self.trees.roots, self.confidence, self.members)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _poll(
+    codes: Codes, nodes: np.ndarray, roots: np.ndarray, confidence: NDArray[np.float32], members: Members
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """A member's confidence is the mean over its trees. It votes for a class if that passes the threshold."""
+    starts, thresholds, say = members
+    votes = np.empty((len(say), len(codes)), np.uint8)
+    suspicion = np.zeros(len(codes), np.float32)
+    places = np.empty(BLOCK, np.uint32)
+    normal, attack = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
+    for start in range(0, len(codes), BLOCK):
+        block = codes[start : start + BLOCK]
+        for member in range(len(say)):
+            normal[:], attack[:] = 0, 0
+            for tree in range(starts[member], starts[member + 1]):
+                walk(nodes, roots[tree], block, places)
+                for i in range(len(block)):
+                    normal[i] += confidence[places[i], NORMAL]
+                    attack[i] += confidence[places[i], ATTACK]
+            trees = np.float32(starts[member + 1] - starts[member])
+            least_normal, least_attack = (
+                trees * thresholds[member, NORMAL],
+                trees * thresholds[member, ATTACK],
+            )
+            share = say[member] / (trees * say.sum())
+            member_votes, block_suspicion = votes[member, start:], suspicion[start:]
+            for i in range(len(block)):
+                vote = NORMAL if normal[i] >= least_normal else REJECTED
+                member_votes[i] = ATTACK if attack[i] >= least_attack else vote
+                block_suspicion[i] += share * attack[i]
+    return votes, suspicion
+
+
+@njit(cache=True, nogil=True)
+def _majority(votes: NDArray[np.uint8], say: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The weighted majority of the members that accept. No votes, or a tie, is a rejection."""
+    lead = np.zeros(votes.shape[1], np.float32)
+    for member in range(len(say)):
+        for i in range(len(lead)):
+            lead[i] += say[member] * (
+                np.float32(votes[member, i] == ATTACK) - np.float32(votes[member, i] == NORMAL)
+            )
+    verdicts = np.empty(len(lead), np.uint8)
+    for i in range(len(lead)):
+        verdicts[i] = ATTACK if lead[i] > 0 else NORMAL if lead[i] < 0 else REJECTED
+    return verdicts
+
+
+@njit(cache=True, nogil=True)
+def _review(
+    codes: Codes,
+    cells: NDArray[np.int64],
+    gate: Gate,
+    precedents: Precedents,
+    verdicts: NDArray[np.uint8],
+    suspicion: NDArray[np.float32],
+) -> NDArray[np.bool_]:
+    """Applies the precedents and the gate to `verdicts`. Returns which flows were novel."""
+    known_attacks, reach, familiar = gate
+    known, radii, settled, port_starts = precedents
+    novel = np.zeros(len(codes), np.bool_)
+    for i in range(len(codes)):
+        precedent = find_precedent(codes, i, known, radii, port_starts)
+        if precedent >= 0:
+            verdicts[i] = settled[precedent]
+            suspicion[i] = settled[precedent] == ATTACK
+        elif verdicts[i] == ATTACK:
+            novel[i] = reach >= 0 and not is_near_any(codes, i, known_attacks, len(known_attacks), reach)
+        else:
+            novel[i] = not familiar[cells[i]]
+        if novel[i]:
+            verdicts[i] = REJECTED
+    return novel

@@ -1,0 +1,42 @@
+"""Judges models and members on recent labels that they have not learned from."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from zeek_bridge.learning.evidence import Evidence
+from zeek_bridge.learning.lesson import Lesson
+from zeek_bridge.learning.model import Model
+from zeek_bridge.learning.verdicts import ATTACK
+
+RECENT_S = 86400
+MIN_HITS = 40  # Fewer held-back hits cannot tell two models apart, and are better spent on learning.
+TOLERANCE = 0.75  # A candidate needs this share of the current version's merit.
+
+_HELD_BACK = pl.col("age_s").is_between(0, RECENT_S) & (pl.col("episode") % 8 == 0)
+
+
+def hold_back(evidence: Evidence) -> tuple[Evidence, Lesson | None]:
+    """The evidence to learn from, and a trial made of an eighth of the latest day's episodes."""
+    if evidence.hits.select(pl.col("episode").filter(_HELD_BACK).n_unique()).item() < MIN_HITS:
+        return evidence, None
+    return evidence.where(~_HELD_BACK), Lesson.of(evidence.where(_HELD_BACK))
+
+
+def model_merit(model: Model, trial: Lesson) -> float:
+    on_hits = model.score(trial.hits.codes, trial.hit_rows["behaviour"].to_numpy())
+    on_sample = model.score(trial.sample.codes, trial.sample_rows["behaviour"].to_numpy())
+    return float(_merit(on_hits.verdicts, on_sample.verdicts, trial))
+
+
+def member_merits(model: Model, trial: Lesson) -> NDArray[np.float64]:
+    return _merit(model.votes(trial.hits.codes), model.votes(trial.sample.codes), trial)
+
+
+def _merit(on_hits: NDArray[np.uint8], on_sample: NDArray[np.uint8], trial: Lesson) -> NDArray[np.float64]:
+    """Recall squared over the share flagged: proportional to precision times recall, with no need of
+    normal labels (Lee and Liu, 2003)."""
+    real = trial.hits.influence * trial.hits.credit
+    recall = (on_hits == ATTACK) @ real / (real.sum() + 1e-9)
+    flagged = (on_hits == ATTACK) @ trial.hits.influence + (on_sample == ATTACK) @ trial.sample.influence
+    return recall**2 * (trial.hits.influence.sum() + trial.sample.influence.sum()) / (flagged + 1e-9)
