@@ -1,0 +1,48 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from zeek_bridge.errors import UserError
+
+if TYPE_CHECKING:
+    from zeek_bridge.settings import Settings
+
+Zeek = Annotated[
+    list[str] | None, Option(metavar="PATH", help="Zeek conn log: a file, folder or glob. Repeats.")
+]
+Eve = Annotated[
+    list[str] | None, Option(metavar="PATH", help="Suricata EVE log: a file, folder or glob. Repeats.")
+]
+State = Annotated[Path | None, Option(metavar="DIR", help="The folder that holds all state.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", envvar="ZEEK_BRIDGE_CONFIG", help="A TOML file of settings.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="A UTC date or time, such as 2026-05-01T14:00.")]
+Until = Since
+
+
+def settings_from(config: Path | None, *, needs: tuple[str, ...] = (), **options: Any) -> "Settings":
+    from zeek_bridge.settings import load_settings
+
+    settings = load_settings(config, **options)
+    for name in needs:
+        if not getattr(settings, name):
+            raise UserError(f"name a log with --{name}, or set `{name}` in the settings file")
+    return settings
+
+
+def moment(text: str | None) -> float | None:
+    """Epoch seconds of an ISO date or time, which is UTC unless it says otherwise."""
+    from datetime import UTC, datetime
+
+    if text is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise UserError(f"{text!r} is not a date or time such as 2026-05-01 or 2026-05-01T14:00") from error
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

@@ -1,0 +1,80 @@
+"""The commands that read logs."""
+
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zeek_bridge.cli.options import Config, Eve, Json, State, Zeek, settings_from
+from zeek_bridge.cli.terminal import reading_progress, show_json, tell
+
+app = typer.Typer()
+
+
+@app.command()
+def run(zeek: Zeek = None, eve: Eve = None, state: State = None, config: Config = None) -> None:
+    """Read the logs, then follow them: the daemon."""
+    from zeek_bridge.drivers.daemon import Daemon
+
+    Daemon(lambda: settings_from(config, needs=("zeek", "eve"), zeek=zeek, eve=eve, state=state)).run()
+
+
+@app.command()
+def replay(
+    zeek: Zeek = None,
+    eve: Eve = None,
+    state: State = None,
+    verdicts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each flow's verdict as CSV.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Learn from finished logs, in their own time, and exit."""
+    started = time.monotonic()
+    settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state)
+    from zeek_bridge.drivers import replay as driver
+    from zeek_bridge.store.status import COUNTERS
+
+    with (
+        driver.VerdictFile(verdicts) if verdicts else nullcontext() as on_scores,
+        reading_progress("Replaying") as bar,
+    ):
+        added = dict.fromkeys(COUNTERS, 0) | driver.replay(settings, on_scores, bar)
+    if json:
+        show_json(added)
+    elif not added["flows_read"] + added["alerts_read"] + added["bad_lines"]:
+        tell("Nothing new: these logs are empty, or this state has read them already.")
+    else:
+        tell(
+            f"Read {added['flows_read']:,} flows and {added['alerts_read']:,} alerts in {time.monotonic() - started:.1f} s"
+            f" ({added['bad_lines']:,} bad lines). Flows: {added['flows_attack']:,} attack, {added['flows_rejected']:,} rejected. "
+            + (
+                f"Model version {added['model_version']}."
+                if added["model_version"]
+                else "No model yet; `status` says why."
+            )
+        )
+
+
+@app.command()
+def match(zeek: Zeek = None, eve: Eve = None, config: Config = None, json: Json = False) -> None:
+    """List each alert with its flow and whether it teaches, as CSV."""
+    settings = settings_from(config, needs=("zeek", "eve"), zeek=zeek, eve=eve)
+    import polars as pl
+
+    from zeek_bridge.drivers.match import match_logs
+    from zeek_bridge.incidents.spreadsheet import as_text
+
+    alerts, bad_lines = match_logs(settings)
+    if json:
+        show_json(alerts.to_dicts())
+    else:
+        texts = [as_text(column) for column in alerts if column.dtype == pl.String]
+        alerts.with_columns(texts).write_csv(sys.stdout.buffer)
+    tell(
+        f"{alerts['uid'].count():,} of {len(alerts):,} alerts match a flow, and {alerts['teaches'].sum():,} teach ({bad_lines:,} bad lines)."
+    )

@@ -1,0 +1,1 @@
+"""Runs the pipeline on logs and a state folder."""

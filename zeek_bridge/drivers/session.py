@@ -1,0 +1,137 @@
+"""A pipeline and its state folder.
+
+Everything since the last checkpoint lives in memory only. After a crash the logs are read again from the
+checkpoint's positions, so each record changes the state once, and incidents go out at least once.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Self
+
+from zeek_bridge.drivers import snapshot
+from zeek_bridge.drivers.feed import Delivery, Feed
+from zeek_bridge.features.observer import Observations
+from zeek_bridge.incidents.output import publish
+from zeek_bridge.labels.policy import Policy
+from zeek_bridge.learning.method import Method
+from zeek_bridge.learning.verdicts import Scores
+from zeek_bridge.pipeline import Pipeline
+from zeek_bridge.sensors.logs import conn_logs, eve_logs
+from zeek_bridge.sensors.schema import EveBatch
+from zeek_bridge.settings import Settings
+from zeek_bridge.store import history
+from zeek_bridge.store.checkpoints import Checkpoints
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.models import DamagedModel, ModelShelf
+from zeek_bridge.store.positions import PositionTable
+
+log = logging.getLogger(__name__)
+
+OnScores = Callable[[Observations, Scores, int], None]  # The third argument is the model version.
+
+
+class Session:
+    def __init__(self, settings: Settings, folder: StateFolder, policy: Policy) -> None:
+        self.folder = folder
+        self.pipeline = Pipeline(settings, policy)
+        self.models = ModelShelf(folder)
+        self.positions = PositionTable(folder.db)
+        self.checkpoints = Checkpoints(folder)
+        self.unsaved = False
+        self.backlog_bytes = 0
+        self._pickled_method: bytes | None = None
+        self._restore()
+
+    @classmethod
+    @contextmanager
+    def open(cls, settings: Settings, *, create: bool = True) -> Iterator[Self]:
+        """Locks the state. Leaving without an exception saves it."""
+        policy = Policy.load(settings.policy)
+        with StateFolder(settings.state, create=create) as folder:
+            folder.lock()
+            folder.put("live_summary", None)
+            session = cls(settings, folder, policy)
+            yield session
+            session.save()
+
+    def feed(self, *, follow: bool) -> Feed:
+        settings = self.pipeline.settings
+        return Feed(
+            conn_logs(settings.zeek, self.positions.of("zeek"), follow=follow),
+            eve_logs(settings.eve, self.positions.of("eve"), follow=follow),
+            self.pipeline.observer,
+            follow=follow,
+        )
+
+    def take(self, delivery: Delivery, on_scores: OnScores | None = None) -> None:
+        pipeline, batch = self.pipeline, delivery.batch
+        if isinstance(batch, EveBatch):
+            pipeline.add_eve(batch)
+        for described in delivery.described:
+            for flows, scores in pipeline.add_flows(described):
+                if on_scores:
+                    on_scores(flows, scores, pipeline.learner.version)
+        pipeline.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
+        self.positions.advance(delivery.source, batch.positions)
+        self.backlog_bytes, self.unsaved = delivery.backlog_bytes, True
+
+    def report(self) -> None:
+        """Sends out new incidents, and tells `status` how things stand."""
+        publish(self.pipeline.tracker.take_reports(), self.folder)
+        self.folder.put("live_summary", self._summary())
+
+    def save(self) -> None:
+        pipeline, db = self.pipeline, self.folder.db
+        pipeline.finish_update()
+        if not (self.unsaved or pipeline.updates):
+            return
+        self.report()  # First, for a checkpoint says that its incidents have gone out.
+        for model in pipeline.new_models:
+            self.models.save(model)
+        if pipeline.updates and pipeline.learner.method:
+            self._pickled_method = snapshot.pickled(pipeline.learner.method)
+        facts, parts = snapshot.take_apart(pipeline)
+        if self._pickled_method:
+            parts["method"] = self._pickled_method
+        with self.checkpoints.saving(facts, parts):
+            self.positions.write()
+            self.folder.put("summary", self._summary())
+            for period in pipeline.periods:
+                history.record_period(db, period.end, period.model_version, period.counts)
+            for at, update in pipeline.updates:
+                history.record_update(db, at, asdict(update))
+        self.positions.saved()
+        for saved in (pipeline.periods, pipeline.updates, pipeline.new_models):
+            saved.clear()
+        self.models.prune(pipeline.learner.version)
+        self.unsaved = False
+
+    def _summary(self) -> dict[str, object]:
+        return snapshot.summarise(self.pipeline) | {
+            "backlog_bytes": self.backlog_bytes,
+            "written_at": time.time(),
+        }
+
+    def _restore(self) -> None:
+        facts, parts = self.checkpoints.load()
+        if not facts:
+            return
+        pipeline, learner = self.pipeline, self.pipeline.learner
+        snapshot.put_together(pipeline, facts, parts)
+        pipeline.counts.update(files_damaged=self.checkpoints.damaged)
+        self.unsaved = self.checkpoints.damaged > 0
+        if facts["method"] == pipeline.settings.method:
+            self._pickled_method, learner.stored_method = parts.get("method"), self._stored_method
+        if facts["model_version"]:
+            try:
+                learner.model = self.models.load(facts["model_version"])
+            except DamagedModel as error:
+                log.error("%s; making a new version from the stored evidence", error)
+                pipeline.counts.update(files_damaged=1)
+                pipeline.update_now(always=True)
+
+    def _stored_method(self) -> Method | None:
+        return snapshot.unpickled(self._pickled_method) if self._pickled_method else None

@@ -1,0 +1,120 @@
+"""Takes a pipeline apart into what a checkpoint can hold, and puts it together again."""
+
+import io
+import logging
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import joblib
+import polars as pl
+
+from zeek_bridge.clock import Clock
+from zeek_bridge.features.context import Context
+from zeek_bridge.incidents.tracker import Tracker
+from zeek_bridge.labels.matching import Matcher
+from zeek_bridge.labels.outages import Pulse
+from zeek_bridge.learning.evidence import IS_DUE, Evidence, Sampler
+from zeek_bridge.learning.learner import Progress
+from zeek_bridge.learning.method import Method
+from zeek_bridge.pipeline import Pipeline, Schedule
+from zeek_bridge.store.checkpoints import Part
+
+log = logging.getLogger(__name__)
+
+
+def take_apart(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Part]]:
+    """JSON facts and larger parts. No update may be running."""
+    learner, matcher, contexts = pipeline.learner, pipeline.matcher, pipeline.observer.contexts
+    facts = {
+        "clock": asdict(pipeline.clock),
+        "schedule": asdict(pipeline.schedule),
+        "counts": dict(pipeline.counts),
+        "pulses": {sensor: asdict(pulse) for sensor, pulse in pipeline.outages.pulses.items()},
+        "alerts_dropped": matcher.dropped,
+        "sensors": list(contexts),
+        "method": pipeline.settings.method,
+        "model_version": learner.version,
+        "latest_version": learner.latest_version,
+        "held_s": learner.held_s,
+        "progress": asdict(learner.progress),
+    }
+    parts: dict[str, Part] = {
+        "sample": learner.evidence.sample,
+        "hits": learner.evidence.hits,
+        "signatures": learner.evidence.signatures,
+        "sampler": learner.sampler.used(),
+        "waiting": matcher.waiting,
+        "recent": matcher.recent_flows(),
+        "alerts_ahead": pipeline.alerts_ahead,
+        "activity_ahead": pipeline.activity_ahead,
+    }
+    parts["staged_sample"], parts["staged_hits"] = learner.staged()
+    parts |= {f"context_{number}": context.used() for number, context in enumerate(contexts.values())}
+    parts |= {f"incidents_{name}": frame for name, frame in pipeline.tracker.saved().items()}
+    return facts, parts
+
+
+def put_together(pipeline: Pipeline, facts: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Into a new pipeline. A part that is missing stays empty."""
+    pipeline.clock, pipeline.schedule = Clock(**facts["clock"]), Schedule(**facts["schedule"])
+    pipeline.counts = Counter(facts["counts"])
+    pipeline.outages.pulses = {sensor: Pulse(**pulse) for sensor, pulse in facts["pulses"].items()}
+    pipeline.matcher = Matcher(parts.get("waiting"), parts.get("recent"), facts["alerts_dropped"])
+    pipeline.alerts_ahead = parts.get("alerts_ahead", pipeline.alerts_ahead)
+    pipeline.activity_ahead = parts.get("activity_ahead", pipeline.activity_ahead)
+    for number, sensor in enumerate(facts["sensors"]):
+        if arrays := parts.get(f"context_{number}"):
+            pipeline.observer.contexts[sensor] = Context.restore(arrays)
+    prefix = "incidents_"
+    pipeline.tracker = Tracker(
+        {name.removeprefix(prefix): parts[name] for name in parts if name.startswith(prefix)}
+    )
+
+    learner = pipeline.learner
+    learner.latest_version, learner.held_s = facts["latest_version"], facts["held_s"]
+    learner.progress = Progress(**facts["progress"])
+    learner.evidence = Evidence.restore(parts.get("sample"), parts.get("hits"), parts.get("signatures"))
+    learner.staged_sample = [parts["staged_sample"]] if "staged_sample" in parts else []
+    learner.staged_hits = [parts["staged_hits"]] if "staged_hits" in parts else []
+    if "sampler" in parts:
+        learner.sampler = Sampler.restore(parts["sampler"])
+
+
+def pickled(method: Method) -> bytes:
+    joblib.dump(method, file := io.BytesIO())
+    return file.getvalue()
+
+
+def unpickled(data: bytes) -> Method | None:
+    """Only for bytes from our own state folder."""
+    try:
+        return joblib.load(io.BytesIO(data))
+    except Exception as error:  # noqa: BLE001 (another release of river may fail in any way)
+        log.warning(
+            "the stored learners cannot be loaded (%r); new ones start from the stored evidence", error
+        )
+        return None
+
+
+def summarise(pipeline: Pipeline) -> dict[str, Any]:
+    """The figures that `status` shows."""
+    learner, counts = pipeline.learner, pipeline.counts
+    held = {}
+    for name, rows, staged in (
+        ("hits", learner.evidence.hits, learner.staged_hits),
+        ("sample", learner.evidence.sample, learner.staged_sample),
+    ):
+        due = pl.concat([part[["age_s"]] for part in (rows, *staged)]).select(IS_DUE).to_series()
+        held |= {f"{name}_due": int(due.sum()), f"{name}_waiting": int((~due).sum())}
+    unmatched = pipeline.matcher.unmatched() + len(pipeline.alerts_ahead)
+    return {
+        **counts,
+        **held,
+        "alerts_matched": counts["alerts_teaching"] - unmatched,
+        "model_version": learner.version,
+        "log_time": pipeline.clock.now if pipeline.clock.now >= 0 else None,
+        "label_delay_s": pipeline.settings.label_delay,
+        "suricata_silent": pipeline.outages.ongoing(pipeline.clock.now),
+        "rolled_back": learner.held_s > 0,
+    }

@@ -1,0 +1,140 @@
+"""The state folder: its database, its lock, and its format version. Imports nothing heavy."""
+
+import fcntl
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, Self
+
+from zeek_bridge.errors import UserError
+
+FORMAT = 1  # Of everything in the folder, checkpoint files included.
+_SCHEMA = Path(__file__).with_name("schema.sql")
+
+
+class StateInUse(UserError):
+    pass
+
+
+class StateFolder:
+    """Any number of processes may read and write the database. Only the lock's holder runs the pipeline."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path = path = path.expanduser()
+        self._lock: IO[bytes] | None = None
+        database = path / "state.db"
+        try:
+            if create:
+                path.mkdir(0o700, parents=True, exist_ok=True)
+                os.close(private(database, os.O_CREAT | os.O_RDWR))
+            elif not database.exists():
+                raise UserError(
+                    f"there is no state in {path}; name the right folder with --state, or start `run`"
+                )
+            self.db = sqlite3.connect(database, timeout=30, isolation_level=None)
+            self.db.row_factory = sqlite3.Row
+            self._check_format()
+        except OSError as error:
+            raise UserError(f"cannot open the state in {path}: {error.strerror}") from error
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"cannot open {database}: {error}") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+        if self._lock:
+            self._lock.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield self.db
+
+    def get(self, key: str, default: Any = None) -> Any:
+        row = self.db.execute("SELECT value FROM facts WHERE key = ?", (key,)).fetchone()
+        return json.loads(row["value"]) if row else default
+
+    def put(self, key: str, value: Any) -> None:
+        self.db.execute("REPLACE INTO facts VALUES (?, ?)", (key, json.dumps(value)))
+
+    def subfolder(self, name: str) -> Path:
+        (folder := self.path / name).mkdir(0o700, exist_ok=True)
+        return folder
+
+    def model_versions(self) -> list[int]:
+        return sorted(int(file.stem) for file in self.path.glob("models/*.npz") if file.stem.isdigit())
+
+    def lock(self) -> None:
+        """Takes the folder for this process until it exits, however it exits."""
+        file = open(self.path / "lock", "ab", opener=private)  # noqa: SIM115
+        for _ in range(10):  # `is_locked` holds it for an instant.
+            if _try_lock(file, fcntl.LOCK_EX):
+                self._lock = file
+                return
+            time.sleep(0.02)
+        file.close()
+        raise StateInUse(f"another zeek-bridge is running on the state in {self.path}")
+
+    def is_locked(self) -> bool:
+        with open(self.path / "lock", "ab", opener=private) as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+
+    def disk_bytes(self) -> int:
+        total = 0
+        for file in self.path.rglob("*"):
+            try:
+                total += file.stat().st_size
+            except FileNotFoundError:  # A checkpoint has just replaced it.
+                continue
+        return total
+
+    def _check_format(self) -> None:
+        found = self.db.execute("PRAGMA user_version").fetchone()[0]
+        if found > FORMAT:
+            raise UserError(
+                f"the state in {self.path} has format {found}; this zeek-bridge reads {FORMAT}, so upgrade it"
+            )
+        if not found:
+            self.db.execute("PRAGMA journal_mode = WAL")
+            self.db.executescript(
+                f"BEGIN IMMEDIATE; {_SCHEMA.read_text()}; PRAGMA user_version = {FORMAT}; COMMIT"
+            )
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An opener for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+@contextmanager
+def durable_file(path: Path) -> Iterator[IO[bytes]]:
+    """A private file that appears whole and on disk, or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb", opener=private) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _try_lock(file: IO[bytes], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
