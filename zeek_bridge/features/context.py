@@ -73,7 +73,7 @@ class Context(NamedTuple):
 
     def used(self) -> dict[str, np.ndarray]:
         """The entries in use and their slots, as plain arrays for `restore`."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, table in self._asdict().items():
             slots = np.flatnonzero(table["tag"]).astype(np.uint32)
             arrays |= {f"{name}_slots": slots, name: _whole_entries(table)[slots].view(table.dtype)}
@@ -109,7 +109,7 @@ def _worth(entry: np.record, tick: np.uint32) -> np.float32:
 
 @njit(inline="always")
 def _visit(table: np.ndarray, key: np.uint64, end: float) -> tuple[np.record, np.float32, np.float32]:
-    """Counts a flow in the key's entry. Returns it, its idle time, and what remains of its counts (0 if new)."""
+    """Counts a flow in the key's entry. Returns it, its idle time, and the share of its counts that remains."""
     tag, tick = np.uint32(key >> np.uint64(32)) | np.uint32(1), _ticks(end)
     slot = np.int64(key & np.uint64(SLOTS - 2))
     first, second = table[slot], table[slot + 1]

@@ -120,7 +120,7 @@ def _copy_flags(flags: Codes, numbers: NDArray[np.int32], codes: Codes) -> None:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def fill_numbers(flows: FlowArrays, records: np.recarray) -> Keys:
+def fill_numbers(flows: FlowArrays, records: np.ndarray) -> Keys:
     """Fills in the numeric features, after the flags, and returns each flow's behaviour."""
     behaviours = np.empty(len(records), np.uint64)
     for i in range(len(records)):

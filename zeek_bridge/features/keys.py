@@ -17,7 +17,7 @@ def text_keys(texts: pl.Series) -> Keys:
 
 
 @njit(inline="always")
-def mix(key: np.uint64, value: np.uint64 | int) -> np.uint64:
+def mix(key: np.uint64, value: np.integer | int) -> np.uint64:
     """A key that depends on both arguments and on their order."""
     mixed = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(value)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)

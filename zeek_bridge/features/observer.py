@@ -11,20 +11,18 @@ from zeek_bridge.features.context import Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
 from zeek_bridge.features.table import FEATURES, RECORD, Codes
-from zeek_bridge.sensors.schema import FLOWS
+from zeek_bridge.sensors.schema import FLOWS, extended
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest loses its context.
 
 # An observed flow as it is kept for later.
-OBSERVED = pl.Schema(
-    {
-        **FLOWS,
-        "features": pl.Array(pl.UInt16, len(FEATURES)),
-        "end": pl.Float64,
-        "behaviour": pl.UInt64,
-        "episode": pl.UInt64,
-        "rank": pl.UInt32,
-    }
+OBSERVED = extended(
+    FLOWS,
+    features=pl.Array(pl.UInt16, len(FEATURES)),
+    end=pl.Float64,
+    behaviour=pl.UInt64,
+    episode=pl.UInt64,
+    rank=pl.UInt32,
 )
 
 
@@ -59,7 +57,10 @@ class Observations:
         return cls(
             observed.select(FLOWS.names()),
             feature_codes(observed),
-            *(observed[name].to_numpy() for name in ("end", "behaviour", "episode", "rank")),
+            observed["end"].to_numpy(),
+            observed["behaviour"].to_numpy(),
+            observed["episode"].to_numpy(),
+            observed["rank"].to_numpy(),
             connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
         )
 
@@ -121,7 +122,8 @@ class Observer:
         return Described(flows, arrays, features, behaviours, connections)
 
     def _context(self, sensor: str) -> Context:
-        context = self.contexts[sensor] = self.contexts.pop(sensor, None) or Context.empty()
+        context = self.contexts.pop(sensor) if sensor in self.contexts else Context.empty()
+        self.contexts[sensor] = context
         if len(self.contexts) > MAX_SENSORS:
             del self.contexts[next(iter(self.contexts))]
         return context

@@ -96,7 +96,7 @@ def columns(*groups: Group) -> NDArray[np.int64]:
 
 
 @njit(inline="always")
-def encode(value: float) -> int:
+def encode(value: float | np.float32) -> int:
     """The top half of the float32 `1 + value`: a logarithm that costs a shift, exact up to 255."""
     return (np.float32(np.float32(value) + np.float32(1)).view(np.int32) >> 16) - _CODE_OF_ZERO  # type: ignore[return-value]
 

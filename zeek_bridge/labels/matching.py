@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, connections_of, number_distinct
 from zeek_bridge.features.observer import OBSERVED, Observations
+from zeek_bridge.sensors.schema import extended
 
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
 FLOW_TIMEOUT_S = 900  # Suricata stamps what it finds in an idle flow with the time that it gave up on it.
@@ -27,7 +28,7 @@ MAX_RECENT = 100_000  # Flows held for alerts that come late.
 _ALERT = {"alert": pl.UInt64, "alert_ts": pl.Float64, "signature_id": pl.Int64, "signature": pl.String}
 # `fit` ranks an alert's candidates: the flow's start, or its negative if that is after the alert.
 WAITING = pl.Schema({**_ALERT, "connection": pl.UInt64, "fit": pl.Float64})
-MATCHES = pl.Schema({**OBSERVED, **_ALERT})
+MATCHES = extended(OBSERVED, **_ALERT)
 NO_MATCHES = MATCHES.to_frame()
 
 

@@ -17,6 +17,7 @@ from zeek_bridge.features.observer import OBSERVED, Observations
 from zeek_bridge.labels.matching import MATCHES
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, behaviour_cells
 from zeek_bridge.learning.verdicts import REJECTED
+from zeek_bridge.sensors.schema import extended
 
 # Rows of one behaviour kept for certain between two updates; after that, ever fewer.
 QUOTA, REJECTED_QUOTA = 24, 96
@@ -27,8 +28,8 @@ HALF_LIFE_S = 30 * 86400
 
 # `age_s` is the time of traffic seen since the row fell due, and negative until then.
 _KEPT = {"chance": pl.Float64, "age_s": pl.Float64}
-SAMPLE = pl.Schema({**OBSERVED, "verdict": pl.UInt8, **_KEPT})  # The verdict on arrival, never a label.
-HITS = pl.Schema({**MATCHES, **_KEPT})
+SAMPLE = extended(OBSERVED, verdict=pl.UInt8, **_KEPT)  # The verdict on arrival, never a label.
+HITS = extended(MATCHES, **_KEPT)
 SIGNATURES = pl.Schema({"signature_id": pl.Int64, "onset": pl.Float64})  # When each first hit a flow.
 
 IS_DUE = pl.col("age_s") >= 0
@@ -170,7 +171,7 @@ def _pick(
 
 
 def _thin(rows: pl.DataFrame, most_due: int, stratum: list[str]) -> pl.DataFrame:
-    """Priority sampling, of due and of waiting rows apart: the common, the old and the busiest hosts' go first."""
+    """Priority sampling of due and waiting rows apart. The common, the old and busy hosts' rows go first."""
     if len(rows) <= most_due:
         return rows
     weight = FADE / pl.col("chance")

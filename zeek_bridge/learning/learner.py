@@ -101,7 +101,7 @@ class Learner:
         max_age_s: float,
         unwatched: Callable[[pl.DataFrame], np.ndarray],
     ) -> None:
-        """Makes the evidence from before `horizon` due, less the sampled flows that Suricata could not see."""
+        """Makes the evidence from before `horizon` due, less sampled flows that Suricata could not see."""
         evidence = self._gather().mature(horizon, traffic_s, max_age_s)
         if (blind := unwatched(evidence.sample)).any():
             evidence = replace(evidence, sample=evidence.sample.filter(~blind))

@@ -35,7 +35,7 @@ class Hits(NamedTuple):
     """Ordered by signature."""
 
     codes: Codes
-    count: Floats  # 1, faded.
+    fade: Floats  # 1 for a fresh hit.
     flows: Floats  # How many hit flows the row stands for.
     influence: Floats  # How many hit episodes, with each host's share capped.
     credit: Floats  # The probability that it is no stray.
@@ -150,7 +150,7 @@ class Lesson:
         return codes[order], order >= count
 
 
-def _draw(weights: Floats, count: int, random: np.random.Generator) -> NDArray[np.int64]:
+def _draw(weights: Floats, count: int, random: np.random.Generator) -> np.ndarray:
     """Systematic sampling: every row is drawn as nearly in proportion to its weight as can be."""
     bounds = np.cumsum(weights)
     return np.searchsorted(bounds, (np.arange(count) + random.random()) / count * bounds[-1]).clip(
@@ -158,6 +158,6 @@ def _draw(weights: Floats, count: int, random: np.random.Generator) -> NDArray[n
     )
 
 
-def _sums(groups: NDArray[np.int32], amounts: np.ndarray, wanted: NDArray[np.int32]) -> Floats:
+def _sums(groups: NDArray[np.int32], amounts: np.ndarray, wanted: NDArray[np.int32]) -> np.ndarray:
     """The total amount of each wanted group."""
     return np.bincount(groups, amounts, minlength=wanted.max() + 1)[wanted]

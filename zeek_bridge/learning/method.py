@@ -8,8 +8,9 @@ import polars as pl
 from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.learning.evidence import Evidence
 from zeek_bridge.learning.model import Model
+from zeek_bridge.sensors.schema import extended
 
-RULINGS = pl.Schema({**OBSERVED, "attack": pl.Boolean})
+RULINGS = extended(OBSERVED, attack=pl.Boolean)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,6 @@ class Outcome:
 
 
 class Method(Protocol):
-    """Holds the learners between updates. It is pickled with the state, and replaced by a new one if that fails."""
+    """Holds the learners between updates. It is pickled with the state, and made anew if it will not load."""
 
     def learn(self, assignment: Assignment) -> Outcome: ...

@@ -42,9 +42,10 @@ class Pool:
         self._standing = np.ones(len(STREAMS) + len(FORESTS))  # Each member's merit beside the best one's.
 
     def learn(self, assignment: Assignment) -> Outcome:
-        evidence, noisy = _apply_rulings(assignment.evidence, assignment.rulings), ()
+        evidence = _apply_rulings(assignment.evidence, assignment.rulings)
         lesson, held_back = _prepare(evidence)
-        if lesson and (noisy := tuple(lesson.noisy_signatures())):
+        noisy = tuple(lesson.noisy_signatures() if lesson else ())
+        if noisy:
             lesson, held_back = _prepare(evidence.without_hits(pl.col("signature_id").is_in(noisy)))
         if lesson is None:
             return Outcome(None, "no labels to learn from", noisy)

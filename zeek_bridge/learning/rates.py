@@ -24,7 +24,7 @@ SHARP = 3.0
 class Tally(NamedTuple):
     """For each node. Hits of signatures that fire there no more than by chance are left out."""
 
-    count: Floats  # Hit rows.
+    rows: Floats  # Of hits, faded.
     lift: Floats  # Hit flows over those expected by chance.
     hit: Floats  # Hit episodes and
     quiet: Floats  # the others, by influence.
@@ -41,7 +41,7 @@ def tally(trees: Trees, lesson: Lesson) -> Tally:
 def confidence(counts: Tally, floor: float) -> NDArray[np.float32]:
     """In NORMAL and in ATTACK, given the share of hit episodes at which a region is an attack."""
     # A Poisson count's root has a standard deviation of one half.
-    beyond_chance = 2 * np.sqrt(counts.count) * (1 - np.sqrt(LIFT / np.maximum(counts.lift, 1e-9)))
+    beyond_chance = 2 * np.sqrt(counts.rows) * (1 - np.sqrt(LIFT / np.maximum(counts.lift, 1e-9)))
     share = counts.hit / np.maximum(counts.hit + counts.quiet, 1e-9)
     widespread = 1 - 1 / (1 + (share / floor) ** SHARP)
     attack = widespread / (1 + np.exp(-2 * (beyond_chance - DOUBT).clip(-20, 20)))
@@ -100,7 +100,7 @@ def _tally(
                 leaf = leaves[hit]
                 expected = rate * max(flows[leaf], own_flows[leaf])
                 if own_flows[leaf] > expected:
-                    count[leaf] += hits.count[hit]
+                    count[leaf] += hits.fade[hit]
                     hit_flows[leaf] += hits.flows[hit]
                     hit_episodes[leaf] += hits.influence[hit]
                     strays[leaf] += expected * (charged[leaf] != signature)

@@ -65,6 +65,11 @@ ACTIVITY = pl.Schema(
     }
 )
 
+
+def extended(schema: pl.Schema, **columns: Any) -> pl.Schema:
+    return pl.Schema({**schema, **columns})
+
+
 # How far each file or partition has been read, as JSON values that only their source interprets.
 Positions = Mapping[str, Any]
 
