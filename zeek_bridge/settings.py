@@ -3,14 +3,16 @@
 import os
 import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from zeek_bridge.errors import UserError
 
+PREFIX = "ZEEK_BRIDGE_"
 SYSTEM_FILE = Path("/etc/zeek-bridge/settings.toml")
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) *([a-z]*)")
 _UNITS = {
@@ -38,15 +40,19 @@ def _as_list(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():  # As a path, that would be the working directory.
+        raise ValueError("it is empty; give a path, or leave it out")
+    return value
+
+
 Seconds = Annotated[float, BeforeValidator(seconds)]
-Texts = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Texts = Annotated[list[Annotated[str, BeforeValidator(_not_blank)]], NoDecode, BeforeValidator(_as_list)]
+UserPath = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="ZEEK_BRIDGE_", extra="forbid", frozen=True, env_ignore_empty=True
-    )
+    model_config = SettingsConfigDict(env_prefix=PREFIX, extra="forbid", frozen=True, env_ignore_empty=True)
 
     zeek: Texts = Field([], description="Zeek conn logs: files, folders or globs")
     eve: Texts = Field([], description="Suricata EVE logs: files, folders or globs")
@@ -64,7 +70,16 @@ class Settings(BaseSettings):
     keep_evidence: Seconds = Field(
         90 * 86400, ge=3600, description="How long evidence, and late alerts on it, count"
     )
+    max_disk: ByteSize = Field(
+        ByteSize(2 * 10**9),
+        ge=500 * 10**6,
+        description="The most that the state folder may hold, such as 2GB",
+    )
     method: str = Field("alert-rate", description="The way of learning")
+    metrics_port: int | None = Field(
+        None, ge=1, le=65535, description="The port on which `run` serves Prometheus metrics"
+    )
+    metrics_host: str = Field("127.0.0.1", min_length=1, description="The address of that port")
 
     @classmethod
     def settings_customise_sources(
@@ -81,32 +96,51 @@ class Settings(BaseSettings):
 def load_settings(file: Path | None = None, **options: Any) -> Settings:
     """Options that are None or empty were not given."""
     file = file or (SYSTEM_FILE if os.access(SYSTEM_FILE, os.F_OK) else None)
+    given = {key: value for key, value in options.items() if value not in (None, [])}
     from_file = {
         key: value
         for key, value in (_read(file) if file else {}).items()
-        if not os.environ.get(f"ZEEK_BRIDGE_{key.upper()}")
+        if not os.environ.get(variable(key))
     }
     try:
-        return Settings(
-            **from_file | {key: value for key, value in options.items() if value not in (None, [])}
-        )
+        return Settings(**from_file | given)
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
-            raise UserError(
-                f"unknown setting {key!r}; the settings are {', '.join(Settings.model_fields)}"
-            ) from error
-        raise UserError(f"setting {key}: {problem['msg'].removeprefix('Value error, ')}") from error
+        if key in given:
+            source = f"option --{key.replace('_', '-')}"
+        else:
+            source = f"settings file {file}: {key}" if key in from_file else f"variable {variable(key)}"
+        raise UserError(f"{source}: {problem['msg'].removeprefix('Value error, ')}") from error
+
+
+def variable(name: str) -> str:
+    return PREFIX + name.upper()
 
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"cannot read the settings file {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UserError(f"settings file {file}: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"settings file {file}: {error}") from error
-    return {key.lower().replace("-", "_"): value for key, value in document.items()}
+        raise UserError(f'settings file {file}: {error}; a line reads like label_delay = "2h"') from error
+    values = {}
+    for key, value in document.items():
+        name = key.lower().replace("-", "_")
+        if name not in Settings.model_fields:
+            raise UserError(f"settings file {file}: unknown setting {key!r}; {_hint(name, value)}")
+        if name in values:
+            raise UserError(f"settings file {file}: {name} is set twice")
+        values[name] = value
+    return values
+
+
+def _hint(unknown: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return "the file has no [sections]"
+    if close := get_close_matches(unknown, Settings.model_fields, 1):
+        return f"did you mean {close[0]}?"
+    return f"the settings are {', '.join(Settings.model_fields)}"
