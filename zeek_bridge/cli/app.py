@@ -7,18 +7,17 @@ import sys
 
 import typer
 
-from zeek_bridge.cli import learn, read, status
-from zeek_bridge.cli.terminal import printable
+from zeek_bridge.cli import doctor, learn, read, status
+from zeek_bridge.cli.terminal import printable, tell
 from zeek_bridge.errors import UserError
 
 app = typer.Typer(
     help="Learns from Suricata's alerts to find the attacks in Zeek's conn log that no signature caught.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (read, status, learn):
+for commands in (doctor, read, status, learn):
     app.add_typer(commands.app)
 
 
@@ -28,6 +27,13 @@ def main() -> None:
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+    except typer.TyperException as error:
+        tell(f"zeek-bridge: {error.format_message()}")
+        sys.exit(error.exit_code)
+    except RuntimeError as error:
+        if "no locator available" not in str(error):
+            raise
+        sys.exit("zeek-bridge: found nowhere to keep compiled code; set NUMBA_CACHE_DIR to a writable folder")
     except (UserError, OSError, sqlite3.OperationalError) as error:
         sys.exit(f"zeek-bridge: {printable(str(error))}")

@@ -1,60 +1,82 @@
 """The `status` command."""
 
-from typing import Any
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from zeek_bridge.cli.options import Config, Json, State, settings_from
-from zeek_bridge.cli.terminal import percent, show, show_json, show_table, utc
+from zeek_bridge.cli.terminal import clear_screen, percent, show, show_json, show_table
+from zeek_bridge.errors import UserError
+from zeek_bridge.wording import size, span, utc
+
+WATCH_EVERY_S = 2
+
+_FAULTS = {
+    "updates_failed": "failed updates",
+    "saves_failed": "failed saves",
+    "files_damaged": "damaged files",
+}
 
 app = typer.Typer()
 
 
 @app.command()
-def status(state: State = None, config: Config = None, json: Json = False) -> None:
-    """Show what has been read and learned, and how the traffic drifts."""
+def status(
+    state: State = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Show it afresh every 2 s, until Ctrl-C.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Say only what needs attention, and exit with 1 if anything does.")
+    ] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Show what has been read and learned, how the traffic drifts, and whether all is well."""
+    if watch and check:
+        raise UserError("give --watch or --check, not both")
+    folder = settings_from(config, state=state).state
+    if watch:
+        _watch(folder, as_json=json)
+        return
+    now = _read(folder)
+    if json:
+        show_json(now)
+    elif check:
+        show(_health(now))
+    else:
+        _show_status(now)
+    if check and not now["healthy"]:
+        raise typer.Exit(1)
+
+
+def _read(state: Path) -> dict[str, Any]:
     from zeek_bridge.store.folder import StateFolder
     from zeek_bridge.store.status import read_status
 
-    with StateFolder(settings_from(config, state=state).state) as folder:
-        (show_json if json else _show_status)(read_status(folder))
+    with StateFolder(state) as folder:
+        return read_status(folder)
+
+
+def _watch(state: Path, *, as_json: bool) -> None:
+    with suppress(KeyboardInterrupt):
+        while True:
+            now = _read(state)
+            if as_json:
+                print(dumps(now))
+            else:
+                clear_screen()
+                _show_status(now)
+            sys.stdout.flush()
+            time.sleep(WATCH_EVERY_S)
 
 
 def _show_status(status: dict[str, Any]) -> None:
-    def counts(template: str) -> str:
-        return template.format_map(
-            {key: f"{value:,}" for key, value in status.items() if isinstance(value, int)}
-        )
-
-    rows = [
-        ("Daemon", "running" if status["running"] else "not running"),
-        (
-            "Model",
-            f"version {status['model_version']}"
-            if status["model_version"]
-            else f"waiting for {status['waiting_for']}",
-        ),
-    ]
-    if status["log_time"] is not None:
-        rows += [
-            (
-                "Read up to",
-                f"{utc(status['log_time'])} UTC, with {status['backlog_bytes'] / 1e6:,.1f} MB to go",
-            ),
-            ("Flows", counts("{flows_read} read: {flows_attack} attack, {flows_rejected} rejected")),
-            (
-                "Alerts",
-                counts(
-                    "{alerts_read} read: {alerts_teaching} teach, of which {alerts_matched} matched a flow"
-                ),
-            ),
-            ("Labels held", counts("{hits_due} due, {hits_waiting} waiting")),
-        ]
-    rows += [
-        ("Skipped", counts("{bad_lines} bad lines, {gaps} gaps")),
-        ("Disk", f"{status['disk_bytes'] / 1e6:,.1f} MB"),
-    ]
-    show_table(rows)
+    show_table(_rows(status))
     if status["drift"]:
         shares = ("attack", "rejected", "novel", "agreement")
         days = [
@@ -66,3 +88,50 @@ def _show_status(status: dict[str, Any]) -> None:
             [("Day", "Flows", "Attack", "Rejected", "Novel", "Agrees with Suricata"), *days],
             right=range(1, 6),
         )
+
+
+def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    counts = {key: f"{value:,}" for key, value in status.items() if isinstance(value, int)}
+
+    def filled(template: str) -> str:
+        return template.format_map(counts)
+
+    yield "Daemon", "running" if status["running"] else "not running"
+    if status["running"]:
+        yield "Health", _health(status)
+    yield "Model", _model(status)
+    if status["log_time"] is not None:
+        read_up_to = f"{utc(status['log_time'])} UTC, {span(status['lag_s'])} ago"
+        yield "Read up to", f"{read_up_to}, with {size(status['backlog_bytes'])} to go"
+        yield "Flows", filled("{flows_read} read: {flows_attack} attack, {flows_rejected} rejected")
+        teaching = filled("{alerts_teaching} teach, of which {alerts_matched} matched a flow")
+        yield "Alerts", f"{counts['alerts_read']} read: {teaching}"
+        yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
+    if outages := list(_outages(status)):
+        yield "Suricata", "; ".join(outages)
+    yield "Skipped", filled("{bad_lines} bad lines, {gaps} gaps")
+    if faults := [f"{counts[key]} {name}" for key, name in _FAULTS.items() if status[key]]:
+        yield "Faults", ", ".join(faults)
+    yield "Disk", f"{size(status['disk_bytes'])} used, {size(status['disk_free_bytes'])} free"
+
+
+def _health(status: dict[str, Any]) -> str:
+    return "healthy" if status["healthy"] else f"unhealthy: {'; '.join(status['problems'])}"
+
+
+def _model(status: dict[str, Any]) -> str:
+    if not status["model_version"]:
+        return f"waiting for {status['waiting_for']}"
+    age = "" if status["model_age_s"] is None else f", {span(status['model_age_s'])} old"
+    return (
+        f"version {status['model_version']}{age}"
+        + ", rolled back: `update` resumes learning" * status["rolled_back"]
+    )
+
+
+def _outages(status: dict[str, Any]) -> Iterator[str]:
+    if status["suricata_silent"]:
+        yield "silent now"
+    if status["outages"]:
+        ended = utc(status["last_outage_end"])
+        yield f"{status['outages']:,} outage(s), {span(status['outage_s'])} in all, the last until {ended} UTC"

@@ -2,10 +2,11 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+from zeek_bridge.wording import utc as utc
 
 
 def printable(text: str) -> str:
@@ -36,8 +37,9 @@ def show_table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> N
         print("  ".join(aligned).rstrip())
 
 
-def utc(epoch_s: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
-    return time.strftime(pattern, time.gmtime(epoch_s))
+def clear_screen() -> None:
+    """In a file or a pipe, leaves a blank line instead."""
+    sys.stdout.write("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n")
 
 
 def percent(share: float | None) -> str:

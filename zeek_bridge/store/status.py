@@ -1,40 +1,69 @@
 """What a state folder can tell about itself, without loading the pipeline."""
 
+import json
+import shutil
+import time
 from typing import Any
 
-from zeek_bridge.store import history
+from zeek_bridge.store import health, history
 from zeek_bridge.store.folder import StateFolder
 
 DRIFT_DAYS = 7
 # Totals since the state was made.
-COUNTERS = (
-    "flows_read",
-    "flows_attack",
-    "flows_rejected",
-    "flows_novel",
-    "alerts_read",
-    "alerts_teaching",
-    "labels",
-    "labels_agreed",
-    "bad_lines",
-    "gaps",
-    "updates_failed",
-    "saves_failed",
-    "files_damaged",
-)
+COUNTERS = {
+    "flows_read": "Flows read",
+    "flows_attack": "Flows judged to be attacks",
+    "flows_rejected": "Flows that the model was unsure of",
+    "flows_novel": "Flows unlike any known behaviour",
+    "alerts_read": "Suricata's alerts read",
+    "alerts_teaching": "Alerts that the policy lets teach",
+    "labels": "Labels made by matching an alert to a flow",
+    "labels_agreed": "Labels on flows that the model also calls attacks",
+    "bad_lines": "Log lines skipped",
+    "gaps": "Stretches of a log that were lost before they could be read",
+    "updates_failed": "Updates that failed",
+    "saves_failed": "Times that the state's disk refused to be written",
+    "files_damaged": "State files found damaged",
+}
+_BEFORE_FIRST_SUMMARY = {
+    **dict.fromkeys((*COUNTERS, "model_version", "backlog_bytes", "outages", "outage_s"), 0),
+    **dict.fromkeys(("suricata_silent", "rolled_back"), False),
+    **dict.fromkeys(("log_time", "last_outage_end")),
+}
 
 
 def read_status(folder: StateFolder) -> dict[str, Any]:
     """A running daemon's own latest figures, or else those of the last checkpoint."""
-    running = folder.is_locked()
-    summary = (running and folder.get("live_summary")) or folder.get("summary", {})
-    status = dict.fromkeys((*COUNTERS, "model_version"), 0) | {"log_time": None} | summary
-    return status | {
+    running, now = folder.is_locked(), time.time()
+    live = folder.get("live_summary") if running else None
+    status = _BEFORE_FIRST_SUMMARY | (live or folder.get("summary", {}))
+    log_time = status["log_time"]
+    status |= {
         "running": running,
+        "unheard_s": max(0.0, now - live["written_at"]) if live else None,
+        "lag_s": None if log_time is None else max(0.0, now - log_time),
+        "model_age_s": _model_age_s(folder, status["model_version"], log_time),
+        "update_error": _update_error(folder),
         "disk_bytes": folder.disk_bytes(),
+        "disk_free_bytes": shutil.disk_usage(folder.path).free,
         "waiting_for": None if status["model_version"] else _waiting_for(status),
-        "drift": history.drift(folder.db, (status["log_time"] or 0) - DRIFT_DAYS * 86400),
+        "drift": history.drift(folder.db, (log_time or 0) - DRIFT_DAYS * 86400),
     }
+    problems = list(health.problems(status))
+    return status | {"healthy": not problems, "problems": problems}
+
+
+def _model_age_s(folder: StateFolder, version: int, log_time: float | None) -> float | None:
+    made = folder.db.execute(
+        "SELECT at FROM updates WHERE changed AND model_version = ?", (version,)
+    ).fetchone()
+    return max(0.0, log_time - made["at"]) if made and log_time is not None else None
+
+
+def _update_error(folder: StateFolder) -> str | None:
+    latest = folder.db.execute("SELECT report FROM updates ORDER BY id DESC LIMIT 1").fetchone()
+    report = json.loads(latest["report"]) if latest else {}
+    return report["note"] if report.get("failed") else None
 
 
 def _waiting_for(status: dict[str, Any]) -> str:
@@ -42,10 +71,14 @@ def _waiting_for(status: dict[str, Any]) -> str:
     if not flows:
         return "flows: 0 have been read from Zeek's conn log"
     if not teaching:
-        return f"an alert that teaches: {flows:,} flows and {alerts:,} alerts have been read, and 0 of the alerts teach"
-    if not status["hits_waiting"] + status["hits_due"]:
-        return f"a label: 0 are held, and {status['alerts_matched']:,} of {teaching:,} teaching alerts have matched a flow"
-    if not status["hits_due"]:
+        return (
+            f"an alert that teaches: {flows:,} flows and {alerts:,} alerts have been read,"
+            " and 0 of the alerts teach"
+        )
+    waiting, due, matched = status["hits_waiting"], status["hits_due"], status["alerts_matched"]
+    if not waiting + due:
+        return f"a label: 0 are held, and {matched:,} of {teaching:,} teaching alerts have matched a flow"
+    if not due:
         minutes = status["label_delay_s"] / 60
-        return f"labels to fall due: {status['hits_waiting']:,} are waiting out their delay of {minutes:,.0f} minutes"
-    return f"the next update: {status['hits_due']:,} labels are due, beside {status['sample_due']:,} sampled flows"
+        return f"labels to fall due: {waiting:,} are waiting out their delay of {minutes:,.0f} minutes"
+    return f"the next update: {due:,} labels are due, beside {status['sample_due']:,} sampled flows"

@@ -1,0 +1,30 @@
+"""Whether a state is being kept up, judged from its status alone."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from zeek_bridge.wording import size, span
+
+MAX_LAG_S = 900
+MAX_UNHEARD_S = 600  # The daemon reports every few seconds, except while it waits for an update.
+MIN_FREE_BYTES = 1_000_000_000
+
+
+def problems(status: Mapping[str, Any]) -> Iterator[str]:
+    """What needs attention now. Having no model yet is no fault, and nor is a fault that has passed."""
+    if not status["running"]:
+        yield "the daemon is not running"
+    elif status["unheard_s"] is None:
+        yield "the daemon is still starting"
+    elif status["unheard_s"] > MAX_UNHEARD_S:
+        yield f"the daemon has not reported for {span(status['unheard_s'])}"
+    elif status["lag_s"] is None:
+        yield "no flow has been read"
+    elif status["lag_s"] > MAX_LAG_S:
+        yield f"the latest flow read is {span(status['lag_s'])} old, with {size(status['backlog_bytes'])} unread"
+    if status["suricata_silent"]:
+        yield "Suricata's log has fallen silent"
+    if status["update_error"] is not None:
+        yield status["update_error"]
+    if status["disk_free_bytes"] < MIN_FREE_BYTES:
+        yield f"the state's disk has only {size(status['disk_free_bytes'])} free"
