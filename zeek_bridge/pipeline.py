@@ -65,17 +65,27 @@ class Pipeline:
         self.updates: list[tuple[float, Update]] = []
         self.new_models: deque[Model] = deque(maxlen=KEPT_VERSIONS)
 
+    def configure(self, settings: Settings, policy: Policy) -> None:
+        """Goes on under other settings, with the same method."""
+        self.settings, self.policy, self.learner.sensitivity = settings, policy, settings.sensitivity
+        # Left as it was, the end of a longer period would look like a clock that has jumped back.
+        period_end = self.clock.now // settings.update_every * settings.update_every + settings.update_every
+        self.schedule.next_update = min(self.schedule.next_update, period_end)
+
     def add_eve(self, batch: EveBatch) -> None:
         teaching = self.policy.judge(batch.alerts).filter("teaches") if len(batch.alerts) else batch.alerts
         self.counts.update(alerts_read=len(batch.alerts), alerts_teaching=len(teaching))
         if len(teaching):
-            self.alerts_ahead = pl.concat([self.alerts_ahead, alert_ids(teaching)])
-        self.activity_ahead = pl.concat([self.activity_ahead, batch.activity]).tail(MAX_AHEAD)
+            self.alerts_ahead = pl.concat([self.alerts_ahead, alert_ids(teaching)], rechunk=True)
+        self.activity_ahead = pl.concat([self.activity_ahead, batch.activity], rechunk=True).tail(MAX_AHEAD)
         self._admit_eve()
 
     def add_flows(self, described: Described) -> Iterator[tuple[Observations, Scores]]:
         """Scores the flows, stopping for each update that falls among them. Must be iterated to its end."""
-        flows = self.observer.observe(described)
+        return self.add_observed(self.observer.observe(described))
+
+    def add_observed(self, flows: Observations) -> Iterator[tuple[Observations, Scores]]:
+        """As `add_flows`, for flows that were observed once for several pipelines."""
         times = self.clock.advance(flows.end)
         periods = times // self.settings.update_every
         cuts = [0, *(np.flatnonzero(np.diff(periods)) + 1), len(flows)]
@@ -91,13 +101,21 @@ class Pipeline:
         self.learner.keep_hits(hits)
         self.learner.note_due(Evidence(hits=hits))
 
+    def drop_alerts(self, condition: pl.Expr) -> None:
+        """Keeps some WAITING alerts from ever becoming labels."""
+        self.alerts_ahead = self.alerts_ahead.remove(condition)
+        self.matcher.waiting = self.matcher.waiting.remove(condition)
+
     def update_now(self, *, afresh: bool = False, always: bool = False) -> Update:
-        """Learns from what is due, if there is anything new, or `always`."""
+        self.begin_update(afresh=afresh, always=always)
+        return self.finish_update() or Update(self.learner.version, False, "no new labels are due")
+
+    def begin_update(self, *, afresh: bool = False, always: bool = False) -> None:
+        """Starts learning from what is due, if there is anything new, or `always`."""
         self.finish_update()
         self._mature(self.clock.now, 0.0)
         if afresh or always or self.learner.has_news() or self.learner.held_s:
             self.learner.start(afresh=afresh)
-        return self.finish_update() or Update(self.learner.version, False, "no new labels are due")
 
     def finish_update(self, *, wait: bool = True) -> Update | None:
         if update := self.learner.finish(wait=wait):

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import polars as pl
 
 from zeek_bridge.drivers.session import Session
+from zeek_bridge.errors import UserError
+from zeek_bridge.learning.learner import Update
 
 
-def update(session: Session, rebuild: bool = False) -> dict[str, Any]:
-    return asdict(session.pipeline.update_now(afresh=rebuild))
+def update(session: Session, rebuild: bool = False) -> Callable[[], dict[str, Any]]:
+    pipeline = session.pipeline
+    pipeline.begin_update(afresh=rebuild)
+    if not pipeline.learner.is_learning():
+        return lambda: asdict(Update(pipeline.learner.version, False, "no new labels are due"))
+    place = len(pipeline.updates)
+    return lambda: asdict(pipeline.updates[place][1])
 
 
 def roll_back(session: Session, version: int) -> dict[str, Any]:
@@ -23,9 +31,12 @@ def forget(
     session: Session, signature_ids: list[int], since: float | None, until: float | None
 ) -> dict[str, Any]:
     """Removes the labels of some signatures, or all the evidence of a period, or their overlap, and rebuilds."""
-    during = pl.col("end").is_between(since or 0.0, until or float("inf"))
-    hits = during & pl.col("signature_id").is_in(signature_ids) if signature_ids else during
+    period = since or 0.0, float("inf") if until is None else until
+    named = pl.col("signature_id").is_in(signature_ids) if signature_ids else pl.lit(True)
+    during = pl.col("end").is_between(*period)
+    hits, alerts = named & during, named & pl.col("alert_ts").is_between(*period)
     session.pipeline.finish_update()
+    session.pipeline.drop_alerts(alerts)
     removed = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
     return {"forgotten": removed} | asdict(session.pipeline.update_now(afresh=removed > 0))
 
@@ -33,9 +44,25 @@ def forget(
 ACTIONS: dict[str, Callable[..., Any]] = {action.__name__: action for action in (update, roll_back, forget)}
 
 
-def perform(session: Session, action: str, arguments: dict[str, Any]) -> Any:
-    """The result is saved before it is told."""
+def begin(session: Session, action: str, arguments: dict[str, Any]) -> Callable[[], Any]:
+    """Does an action, up to any update that it starts. The returned function finishes it and saves.
+
+    An action whose result depends on that update returns a function, so the daemon can score meanwhile.
+    """
+    if action not in ACTIONS:
+        raise UserError(f"the running zeek-bridge cannot {action}; restart it after an upgrade")
     result = ACTIONS[action](session, **arguments)
     session.unsaved = True
-    session.save()
-    return result
+    tell = cache(result) if callable(result) else lambda: result  # A full disk has `finish` tried again.
+
+    def finish() -> Any:
+        session.pipeline.finish_update()
+        told = tell()
+        session.save()
+        return told
+
+    return finish
+
+
+def perform(session: Session, action: str, arguments: dict[str, Any]) -> Any:
+    return begin(session, action, arguments)()

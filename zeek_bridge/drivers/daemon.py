@@ -1,14 +1,15 @@
 """Follows the logs until told to stop."""
 
+import json
 import logging
 import signal
 import sqlite3
+import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from zeek_bridge.drivers import requests
-from zeek_bridge.drivers.actions import perform
+from zeek_bridge.drivers import actions, requests
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.labels.policy import Policy
@@ -17,35 +18,44 @@ from zeek_bridge.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Checkpoints come as often as a hundredth of the time and a trickle of disk writes allow.
+# Checkpoints come as often as a two-hundredth of the time and a trickle of disk writes allow.
 MIN_SAVE_S, MAX_SAVE_S = 1, 300
-SAVE_TIME_SHARE, SAVE_BYTES_PER_S = 0.01, 200_000
-HEARTBEAT_S = 5
-DISK_RETRY_S = 2
+SAVE_TIME_SHARE, SAVE_BYTES_PER_S = 0.005, 200_000
+SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
+DISK_RETRY_S = 1
+# An update's Python code yields the interpreter this often. Scoring needs it back after every polars call.
+SWITCH_INTERVAL_S = 0.0002
+
+FIXED = ("state", "method")  # Only a restart changes these.
+# These change without the logs being opened again, which a pipe would not survive.
+INNER = {"policy", "sensitivity", "label_delay", "update_every", "keep_evidence", "max_disk"}
 
 
 class Daemon:
     def __init__(self, load_settings: Callable[[], Settings]) -> None:
         self._load_settings = load_settings
         self._stopping = self._reloading = False
-        self._save_at = self._report_at = 0.0
+        self._saved_at = time.monotonic()
+        self._save_at = self._summarised_at = 0.0
+        self._has_news = False
+        self._answering: tuple[int, Callable[[], Any]] | None = None  # A request, and what finishes it.
+        self._earlier: Settings | None = None  # Until the settings that replaced them have proved to work.
 
     def run(self) -> None:
-        signal.signal(signal.SIGTERM, self._on_signal)
-        signal.signal(signal.SIGINT, self._on_signal)
-        signal.signal(signal.SIGHUP, self._on_signal)
-        settings = fallback = self._load_settings()
-        while not self._stopping:
-            try:
-                with Session.open(settings) as session:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
+        with Session.open(self._load_settings()) as session:
+            while not self._stopping:
+                try:
                     self._follow(session)
-            except UserError as error:
-                if settings is fallback:
-                    raise
-                log.error("%s; going back to the earlier settings", error)
-                settings = fallback
-            else:
-                fallback, settings = settings, self._reloaded(settings)
+                except UserError as error:
+                    if not self._earlier:
+                        raise
+                    log.error("%s; going back to the earlier settings", error)
+                    session.pipeline.configure(self._earlier, session.pipeline.policy)
+                    self._earlier = None
+            self._finish_answer(session)
         log.info("stopped")
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -54,45 +64,43 @@ class Daemon:
         else:
             self._stopping = True
 
-    def _reloaded(self, settings: Settings) -> Settings:
-        if self._stopping:
-            return settings
-        self._reloading = False
-        log.info("reloading the settings and the policy")
-        try:
-            return self._load_settings()
-        except UserError as error:
-            log.error("%s; keeping the earlier settings", error)
-            return settings
-
     def _follow(self, session: Session) -> None:
+        """Returns on stopping, and when new settings need the logs opened again."""
         pipeline, settings = session.pipeline, session.pipeline.settings
-        with session.feed(follow=True) as feed, Wakeups([*settings.zeek, *settings.eve]) as wakeups:
-            log.info(
-                "following %s with model version %d",
-                ", ".join([*settings.zeek, *settings.eve]),
-                pipeline.learner.version,
-            )
-            while not self._is_interrupted(session):
-                for delivery in feed.drain():
+        logs = [*settings.zeek, *settings.eve]
+        with session.feed(follow=True) as feed, Wakeups(logs) as wakeups:
+            self._earlier = None
+            log.info("following %s with model version %d", ", ".join(logs), pipeline.learner.version)
+            while not self._stopping:
+                for delivery in feed.drain(lambda: self._stopping or self._reloading):
                     session.take(delivery)
-                    if not delivery.backlog_bytes:
-                        self._report_at = 0
-                    self._keep_house(session)
-                    if self._is_interrupted(session):
+                    self._has_news = True
+                    if delivery.backlog_bytes:
+                        self._keep_house(session)
+                if self._reloading:
+                    self._reload(session)
+                    if pipeline.settings.model_dump(exclude=INNER) != settings.model_dump(exclude=INNER):
+                        self._earlier = settings
                         return
+                    continue
                 pipeline.live = True
                 self._keep_house(session)
                 wakeups.wait(HEARTBEAT_S)
 
-    def _is_interrupted(self, session: Session) -> bool:
-        if self._reloading:
-            try:  # A bad policy must not end a session that has a good one.
-                Policy.load(self._load_settings().policy)
-            except UserError as error:
-                log.error("%s; keeping the earlier settings", error)
-                self._reloading = False
-        return self._stopping or self._reloading
+    def _reload(self, session: Session) -> None:
+        self._reloading = False
+        try:
+            settings = self._load_settings()
+            policy = Policy.load(settings.policy)
+        except UserError as error:
+            log.error("%s; keeping the earlier settings", error)
+            return
+        fixed = {name: getattr(session.pipeline.settings, name) for name in FIXED}
+        for name in FIXED:
+            if getattr(settings, name) != fixed[name]:
+                log.warning("the setting %s changes only at a restart", name)
+        session.pipeline.configure(settings.model_copy(update=fixed), policy)
+        log.info("reloaded the settings and the policy")
 
     def _keep_house(self, session: Session) -> None:
         """While the disk refuses, reads no further: the logs are the only safe place for what is unsaved."""
@@ -104,32 +112,57 @@ class Daemon:
                 if self._stopping:
                     raise
                 if not failing:
-                    log.error(
-                        "cannot write to %s (%s); waiting until that is possible", session.folder.path, error
-                    )
+                    log.error("cannot write to %s (%s); waiting for room", session.folder.path, error)
                     session.pipeline.counts.update(saves_failed=1)
                 failing = True
                 time.sleep(DISK_RETRY_S)
             else:
+                if failing:
+                    log.info("%s can be written again", session.folder.path)
                 return
 
     def _report_and_save(self, session: Session) -> None:
-        pipeline = session.pipeline
+        pipeline, now = session.pipeline, time.monotonic()
         pipeline.finish_update(wait=False)
-        requests.answer(session.folder, partial(perform, session))
-        now = time.monotonic()
-        if now >= self._report_at:
+        if self._has_news:
+            session.publish()
+            self._has_news = False
+        if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
-            self._report_at = now + (1 if session.backlog_bytes else HEARTBEAT_S)
-        has_new_version = bool(pipeline.new_models) and not session.backlog_bytes
-        if (
-            has_new_version or (session.unsaved and now >= self._save_at)
-        ) and not pipeline.learner.is_learning():
-            if pipeline.new_models:
-                log.info("model version %d is in use", pipeline.learner.version)
-            session.save()
-            cost_s = max(
-                (time.monotonic() - now) / SAVE_TIME_SHARE,
-                session.checkpoints.written_bytes / SAVE_BYTES_PER_S,
-            )
-            self._save_at = time.monotonic() + min(max(cost_s, MIN_SAVE_S), MAX_SAVE_S)
+            self._summarised_at = now
+        # An update that is running cannot be saved, so one that follows another must not put saving off for ever.
+        if pipeline.learner.is_learning() and now - self._saved_at < 2 * MAX_SAVE_S:
+            return
+        self._finish_answer(session)
+        is_unsaved = session.unsaved or bool(pipeline.updates)
+        if (pipeline.new_models and not session.backlog_bytes) or (is_unsaved and now >= self._save_at):
+            self._save(session)
+        elif not is_unsaved:
+            self._saved_at = now
+        self._begin_answer(session)
+
+    def _save(self, session: Session) -> None:
+        began, has_new_version = time.monotonic(), bool(session.pipeline.new_models)
+        session.save()
+        if has_new_version:
+            log.info("model version %d is in use", session.pipeline.learner.version)
+        self._saved_at = time.monotonic()
+        rest_s = max(
+            (self._saved_at - began) / SAVE_TIME_SHARE, session.checkpoints.written_bytes / SAVE_BYTES_PER_S
+        )
+        self._save_at = self._saved_at + min(max(rest_s, MIN_SAVE_S), MAX_SAVE_S)
+
+    def _begin_answer(self, session: Session) -> None:
+        if request := requests.oldest(session.folder):
+            try:
+                finish = actions.begin(session, request["action"], json.loads(request["arguments"]))
+            except UserError as error:
+                requests.reply(session.folder, request["id"], error=str(error))
+            else:
+                self._answering = request["id"], finish
+
+    def _finish_answer(self, session: Session) -> None:
+        if self._answering:
+            id, finish = self._answering
+            requests.reply(session.folder, id, result=finish())
+            self._answering = None

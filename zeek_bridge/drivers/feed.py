@@ -1,15 +1,14 @@
 """Merges flows and alerts by time, reading and parsing one step ahead of the pipeline."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import polars as pl
 
-from zeek_bridge.clock import SUSTAINED
+from zeek_bridge.clock import Clock
 from zeek_bridge.features.observer import Described, Observer
 from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Source
 
@@ -29,7 +28,7 @@ class Feed:
         self, flows: Source[FlowBatch], eve: Source[EveBatch], observer: Observer, *, follow: bool
     ) -> None:
         self._flows, self._eve, self._observer, self._follow = flows, eve, observer, follow
-        self._eve_time = -np.inf
+        self._clock, self._eve_time = Clock(), -np.inf  # How far each of the two has been read.
         self._reader = ThreadPoolExecutor(1, "reader")
 
     def __enter__(self) -> Self:
@@ -40,38 +39,34 @@ class Feed:
         self._flows.close()
         self._eve.close()
 
-    def drain(self) -> Iterator[Delivery]:
-        """What there is to read for now. A feed whose drain was abandoned must be closed."""
-        merged = self._merge()
+    def drain(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Delivery]:
+        """What there is to read for now. After `should_stop`, what was read ahead still comes."""
+        merged = self._merge(should_stop)
         reads = deque(self._reader.submit(next, merged, None) for _ in range(READ_AHEAD))
         while delivery := reads.popleft().result():
             reads.append(self._reader.submit(next, merged, None))
             yield delivery
 
-    def _merge(self) -> Iterator[Delivery]:
-        while batch := self._flows.read():
+    def _merge(self, should_stop: Callable[[], bool]) -> Iterator[Delivery]:
+        while not should_stop() and (batch := self._flows.read()):
             described = self._observer.describe(batch.flows)
-            yield from self._alerts_until(
-                max((_latest(part.arrays.end) for part in described), default=-np.inf)
-            )
+            latest = max((self._clock.advance(part.arrays.end).max() for part in described), default=-np.inf)
+            yield from self._alerts_until(latest)
             backlog = self._flows.backlog_bytes()
             yield Delivery("zeek", batch, described, backlog + self._eve.backlog_bytes())
             if self._follow and not backlog:  # Chasing a live log line by line would take a whole core.
                 break
-        yield from self._alerts_until(np.inf)
+        yield from self._alerts_until(np.inf, should_stop)
+        self._eve_time = -np.inf  # A wrong time in the last batch must not hold back the next drain's alerts.
 
-    def _alerts_until(self, time: float) -> Iterator[Delivery]:
-        while self._eve_time <= time and (batch := self._eve.read()):
-            times = pl.concat([batch.alerts["ts"], batch.activity["ts"]])
-            if len(times):
-                self._eve_time = _latest(times.to_numpy())
+    def _alerts_until(
+        self, time: float, should_stop: Callable[[], bool] = lambda: False
+    ) -> Iterator[Delivery]:
+        while self._eve_time <= time and not should_stop() and (batch := self._eve.read()):
+            times = np.concatenate([batch.alerts["ts"], batch.activity["ts"]])
+            if len(times):  # Too early a guess costs one more batch, while too late a one holds labels back.
+                self._eve_time = np.median(times)
             backlog = self._eve.backlog_bytes()
             yield Delivery("eve", batch, [], backlog + self._flows.backlog_bytes())
             if self._follow and not backlog:
                 break
-
-
-def _latest(times: np.ndarray) -> float:
-    """The latest time, passing over a few from the far future."""
-    settled = np.partition(times, -SUSTAINED)[-SUSTAINED] if len(times) > SUSTAINED else times.min()
-    return float(times[times <= settled + 86400].max())

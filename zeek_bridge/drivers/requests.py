@@ -1,8 +1,8 @@
 """Has an action performed on a state: by the daemon if one is running, or else by this process."""
 
 import json
+import sqlite3
 import time
-from collections.abc import Callable
 from typing import Any
 
 from zeek_bridge.errors import UserError
@@ -10,16 +10,17 @@ from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder, StateInUse
 
 PATIENCE_S = 300
+KEPT_REPLIES = 100
 
 
 def ask(settings: Settings, action: str, **arguments: Any) -> Any:
     with StateFolder(settings.state) as folder:
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
-            if folder.is_locked() and (reply := _ask_daemon(folder, action, arguments, deadline)):
-                if "error" in reply:
-                    raise UserError(reply["error"])
-                return reply["result"]
+            if folder.is_locked() and (answer := _ask_daemon(folder, action, arguments, deadline)):
+                if "error" in answer:
+                    raise UserError(answer["error"])
+                return answer["result"]
             try:
                 return _perform_here(settings, action, arguments)
             except StateInUse:
@@ -27,16 +28,15 @@ def ask(settings: Settings, action: str, **arguments: Any) -> Any:
     raise UserError(f"the zeek-bridge that holds {settings.state} did not answer in {PATIENCE_S} s")
 
 
-def answer(folder: StateFolder, perform: Callable[[str, dict[str, Any]], Any]) -> None:
-    """The daemon's side."""
-    for request in folder.db.execute("SELECT * FROM requests WHERE reply IS NULL ORDER BY id").fetchall():
-        try:
-            reply = {"result": perform(request["action"], json.loads(request["arguments"]))}
-        except UserError as error:
-            reply = {"error": str(error)}
-        folder.db.execute("UPDATE requests SET reply = ? WHERE id = ?", (json.dumps(reply), request["id"]))
-        # Askers delete their own rows, unless they are killed first.
-        folder.db.execute("DELETE FROM requests WHERE id < ? - 100", (request["id"],))
+def oldest(folder: StateFolder) -> sqlite3.Row | None:
+    """The next request for the daemon to answer."""
+    return folder.db.execute("SELECT * FROM requests WHERE reply IS NULL ORDER BY id").fetchone()
+
+
+def reply(folder: StateFolder, id: int, **result_or_error: Any) -> None:
+    folder.db.execute("UPDATE requests SET reply = ? WHERE id = ?", (json.dumps(result_or_error), id))
+    # Askers delete their own rows, unless they are killed first.
+    folder.db.execute("DELETE FROM requests WHERE id < ?", (id - KEPT_REPLIES,))
 
 
 def _ask_daemon(
@@ -49,9 +49,11 @@ def _ask_daemon(
     try:
         while True:
             waiting = folder.is_locked() and time.monotonic() < deadline
-            reply = folder.db.execute("SELECT reply FROM requests WHERE id = ?", (id,)).fetchone()["reply"]
-            if reply or not waiting:
-                return json.loads(reply) if reply else None
+            row = folder.db.execute("SELECT reply FROM requests WHERE id = ?", (id,)).fetchone()
+            if row and row["reply"]:
+                return json.loads(row["reply"])
+            if not (row and waiting):
+                return None
             time.sleep(0.05)
     finally:
         folder.db.execute("DELETE FROM requests WHERE id = ?", (id,))

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Self
 
+import polars as pl
+
 from zeek_bridge.drivers import snapshot
 from zeek_bridge.drivers.feed import Delivery, Feed
 from zeek_bridge.features.observer import Observations
@@ -22,7 +24,7 @@ from zeek_bridge.pipeline import Pipeline
 from zeek_bridge.sensors.logs import conn_logs, eve_logs
 from zeek_bridge.sensors.schema import EveBatch
 from zeek_bridge.settings import Settings
-from zeek_bridge.store import history
+from zeek_bridge.store import disk, history
 from zeek_bridge.store.checkpoints import Checkpoints
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf
@@ -43,7 +45,9 @@ class Session:
         self.unsaved = False
         self.backlog_bytes = 0
         self._pickled_method: bytes | None = None
+        self._unpublished: list[pl.DataFrame] = []
         self._restore()
+        self.pipeline.configure(settings, policy)
 
     @classmethod
     @contextmanager
@@ -53,6 +57,7 @@ class Session:
         with StateFolder(settings.state, create=create) as folder:
             folder.lock()
             folder.put("live_summary", None)
+            folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
             session = cls(settings, folder, policy)
             yield session
             session.save()
@@ -78,9 +83,18 @@ class Session:
         self.positions.advance(delivery.source, batch.positions)
         self.backlog_bytes, self.unsaved = delivery.backlog_bytes, True
 
+    def publish(self) -> None:
+        """Sends out new incidents. Those that the disk refuses go out at the next call."""
+        disk.require_free_space(self.folder.path)
+        self._unpublished.append(self.pipeline.tracker.take_reports())
+        self._unpublished = [reports for reports in self._unpublished if len(reports)]
+        while self._unpublished:
+            publish(self._unpublished[0], self.folder)
+            self._unpublished.pop(0)
+
     def report(self) -> None:
-        """Sends out new incidents, and tells `status` how things stand."""
-        publish(self.pipeline.tracker.take_reports(), self.folder)
+        """Publishes, and tells `status` how things stand."""
+        self.publish()
         self.folder.put("live_summary", self._summary())
 
     def save(self) -> None:
@@ -89,14 +103,22 @@ class Session:
         if not (self.unsaved or pipeline.updates):
             return
         self.report()  # First, for a checkpoint says that its incidents have gone out.
+        max_disk, version = pipeline.settings.max_disk, pipeline.learner.version
         for model in pipeline.new_models:
             self.models.save(model)
+        pipeline.new_models.clear()
+        in_use = {version, self.folder.get("summary", {}).get("model_version")}  # Now, and after a crash.
+        pipeline.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
         if pipeline.updates and pipeline.learner.method:
             self._pickled_method = snapshot.pickled(pipeline.learner.method)
         facts, parts = snapshot.take_apart(pipeline)
         if self._pickled_method:
             parts["method"] = self._pickled_method
-        with self.checkpoints.saving(facts, parts):
+        with self.checkpoints.saving(
+            facts, parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE
+        ) as left_out:
+            pipeline.counts.update(tables_unsaved=left_out)
+            facts["counts"] = dict(pipeline.counts)
             self.positions.write()
             self.folder.put("summary", self._summary())
             for period in pipeline.periods:
@@ -104,9 +126,9 @@ class Session:
             for at, update in pipeline.updates:
                 history.record_update(db, at, asdict(update))
         self.positions.saved()
-        for saved in (pipeline.periods, pipeline.updates, pipeline.new_models):
+        for saved in (pipeline.periods, pipeline.updates):
             saved.clear()
-        self.models.prune(pipeline.learner.version)
+        self.models.prune(version)
         self.unsaved = False
 
     def _summary(self) -> dict[str, object]:

@@ -55,6 +55,11 @@ def take_apart(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Part]]:
     return facts, parts
 
 
+def dispensable(parts: dict[str, Part]) -> list[str]:
+    """The parts that traffic soon refills, the most useful first: the latest sensor's context leads."""
+    return [*reversed([name for name in parts if name.startswith("context_")]), "recent"]
+
+
 def put_together(pipeline: Pipeline, facts: dict[str, Any], parts: dict[str, Any]) -> None:
     """Into a new pipeline. A part that is missing stays empty."""
     pipeline.clock, pipeline.schedule = Clock(**facts["clock"]), Schedule(**facts["schedule"])

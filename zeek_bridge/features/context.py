@@ -60,8 +60,16 @@ class Context(NamedTuple):
     services: np.ndarray  # Responder, protocol and port.
 
     @classmethod
-    def empty(cls) -> "Context":
-        return cls(*(np.zeros(SLOTS, entry) for entry in (_PAIR, _CHANNEL, _HOST, _SERVICE)))
+    def empty(cls, slots: int = SLOTS) -> "Context":
+        return cls(*(np.zeros(slots, entry) for entry in (_PAIR, _CHANNEL, _HOST, _SERVICE)))
+
+    def within(self, slots: int) -> "Context":
+        """Folded in half until it fits. Of two entries that then share a slot, the busier stays."""
+        if len(self.pairs) <= slots:
+            return self
+        halves = (np.split(table, 2) for table in self)
+        folded = Context(*(np.where(low["flows"] >= high["flows"], low, high) for low, high in halves))
+        return folded.within(slots)
 
     def fill(self, flows: FlowArrays, records: np.ndarray) -> tuple[Keys, NDArray[np.uint32]]:
         """Fills in the context features, after the flow's own. Returns episodes and ranks within them."""
@@ -73,7 +81,7 @@ class Context(NamedTuple):
 
     def used(self) -> dict[str, np.ndarray]:
         """The entries in use and their slots, as plain arrays for `restore`."""
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, np.ndarray] = {"size": np.array(len(self.pairs))}
         for name, table in self._asdict().items():
             slots = np.flatnonzero(table["tag"]).astype(np.uint32)
             arrays |= {f"{name}_slots": slots, name: _whole_entries(table)[slots].view(table.dtype)}
@@ -81,7 +89,7 @@ class Context(NamedTuple):
 
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray]) -> "Context":
-        context = cls.empty()
+        context = cls.empty(int(arrays["size"]))
         for name, table in context._asdict().items():
             _whole_entries(table)[arrays[f"{name}_slots"]] = _whole_entries(arrays[name])
         return context
@@ -111,7 +119,7 @@ def _worth(entry: np.record, tick: np.uint32) -> np.float32:
 def _visit(table: np.ndarray, key: np.uint64, end: float) -> tuple[np.record, np.float32, np.float32]:
     """Counts a flow in the key's entry. Returns it, its idle time, and the share of its counts that remains."""
     tag, tick = np.uint32(key >> np.uint64(32)) | np.uint32(1), _ticks(end)
-    slot = np.int64(key & np.uint64(SLOTS - 2))
+    slot = np.int64(key & np.uint64(len(table) - 2))
     first, second = table[slot], table[slot + 1]
     second_is_weaker = _worth(second, tick) < _worth(first, tick)
     entry = table[slot + ((second.tag == tag) | ((first.tag != tag) & second_is_weaker))]

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.context import Context
+from zeek_bridge.features.context import SLOTS, Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
 from zeek_bridge.features.table import FEATURES, RECORD, Codes
 from zeek_bridge.sensors.schema import FLOWS, extended
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest loses its context.
+FULL_SENSORS = 4  # More sensors than this share the memory that so many would take.
 
 # An observed flow as it is kept for later.
 OBSERVED = extended(
@@ -122,8 +123,13 @@ class Observer:
         return Described(flows, arrays, features, behaviours, connections)
 
     def _context(self, sensor: str) -> Context:
-        context = self.contexts.pop(sensor) if sensor in self.contexts else Context.empty()
-        self.contexts[sensor] = context
-        if len(self.contexts) > MAX_SENSORS:
+        if sensor in self.contexts:
+            self.contexts[sensor] = self.contexts.pop(sensor)
+            return self.contexts[sensor]
+        if len(self.contexts) >= MAX_SENSORS:
             del self.contexts[next(iter(self.contexts))]
-        return context
+        slots = SLOTS >> (len(self.contexts) // FULL_SENSORS).bit_length()
+        for other, context in self.contexts.items():
+            self.contexts[other] = context.within(slots)
+        self.contexts[sensor] = Context.empty(slots)
+        return self.contexts[sensor]

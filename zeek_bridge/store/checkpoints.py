@@ -4,17 +4,19 @@ Files are written under new names first, and the old ones go only after the comm
 thus leaves one whole checkpoint, whose positions are those of the logs that produced it.
 """
 
+import io
 import logging
-import zipfile
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from zeek_bridge.store.disk import require_free_space
 from zeek_bridge.store.folder import StateFolder, durable_file
 
 log = logging.getLogger(__name__)
@@ -22,87 +24,107 @@ log = logging.getLogger(__name__)
 Part = pl.DataFrame | dict[str, np.ndarray] | bytes
 
 
+class File(NamedTuple):
+    name: str
+    size: int
+    checksum: int
+
+
 class Checkpoints:
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder
         self._path = folder.subfolder("checkpoint")
-        self._saved: dict[str, tuple[Part, str]] = {}  # Frames and bytes, with their files.
+        self._saved: dict[str, tuple[weakref.ref[pl.DataFrame], File]] = {}  # These keep their files.
         self.damaged = 0
         self.written_bytes = 0  # By the latest save.
 
     def load(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The facts and parts of the latest checkpoint, less any part that is damaged."""
-        index = self._folder.get("checkpoint", {"facts": {}, "files": {}})
-        parts = {}
+        self._delete_leftovers()
+        index, parts = self._index(), {}
         for name, file in index["files"].items():
-            try:
-                parts[name] = _read(self._path / file)
-            except (
-                FileNotFoundError,
-                EOFError,
-                ValueError,
-                zipfile.BadZipFile,
-                pl.exceptions.PolarsError,
-            ) as error:
-                log.error("%s is damaged, so its contents are lost: %s", self._path / file, error)
+            path = self._path / file.name
+            data = path.read_bytes() if path.exists() else None
+            if data is None or zlib.crc32(data) != file.checksum:
+                log.error("%s is missing or damaged, so its contents are lost", path)
                 self.damaged += 1
             else:
-                self._remember(name, parts[name], file)
+                parts[name] = _decoded(data, path)
+        self._remember(parts, index["files"])
         return index["facts"], parts
 
     @contextmanager
-    def saving(self, facts: Mapping[str, Any], parts: Mapping[str, Part]) -> Iterator[None]:
-        """Whatever the body writes to the database commits with the checkpoint."""
-        previous = self._folder.get("checkpoint", {"generation": 0, "files": {}})
-        generation = previous["generation"] + 1
-        files = {name: file for name, (part, file) in self._saved.items() if parts.get(name) is part}
-        changed = {
-            name: f"{name}.{generation}{_suffix(part)}" for name, part in parts.items() if name not in files
-        }
-        current = previous["files"]
+    def saving(
+        self,
+        facts: Mapping[str, Any],
+        parts: Mapping[str, Part],
+        dispensable: Sequence[str],
+        most_bytes: float,
+    ) -> Iterator[int]:
+        """Whatever the body writes to the database commits with the checkpoint.
+
+        The `dispensable` parts go in last, and only while they fit. The body is told how many did not.
+        """
+        generation, files = self._index()["generation"] + 1, dict[str, File]()
+        self.written_bytes = 0
         try:
-            with ThreadPoolExecutor(2) as writers:
-                self.written_bytes = sum(
-                    writers.map(lambda name: _write(parts[name], self._path / changed[name]), changed)
+            for name in [*(name for name in parts if name not in dispensable), *dispensable]:
+                room = (
+                    most_bytes - sum(file.size for file in files.values()) if name in dispensable else np.inf
                 )
+                if file := self._file_of(name, parts[name], generation, room):
+                    files[name] = file
             with self._folder.transaction():
-                self._folder.put(
-                    "checkpoint", {"generation": generation, "facts": facts, "files": files | changed}
-                )
-                yield
-            current = files | changed
-            self._saved = {}
-            for name, part in parts.items():
-                self._remember(name, part, current[name])
+                yield len(parts) - len(files)
+                self._folder.put("checkpoint", {"generation": generation, "facts": facts, "files": files})
+            self._remember(parts, files)
         finally:
-            for file in self._path.iterdir():
-                if file.name not in current.values():
-                    file.unlink()
+            self._delete_leftovers()
 
-    def _remember(self, name: str, part: Part, file: str) -> None:
-        if not isinstance(part, dict):  # Arrays change in place, so their identity says nothing.
-            self._saved[name] = (part, file)
+    def _file_of(self, name: str, part: Part, generation: int, room: float) -> File | None:
+        if name in self._saved and self._saved[name][0]() is part:
+            return self._saved[name][1]
+        data, suffix = _encoded(part)
+        if len(data) > room:
+            return None
+        require_free_space(self._path, len(data))
+        file = File(f"{name}.{generation}{suffix}", len(data), zlib.crc32(data))
+        with durable_file(self._path / file.name) as output:
+            self.written_bytes += output.write(data)
+        return file
+
+    def _index(self) -> dict[str, Any]:
+        index = self._folder.get("checkpoint", {"generation": 0, "facts": {}, "files": {}})
+        return index | {"files": {name: File(*file) for name, file in index["files"].items()}}
+
+    def _remember(self, parts: Mapping[str, Part], files: Mapping[str, File]) -> None:
+        # Only frames never change in place. A weak reference keeps none in memory once it is replaced.
+        self._saved = {
+            name: (weakref.ref(part), files[name])
+            for name, part in parts.items()
+            if name in files and isinstance(part, pl.DataFrame)
+        }
+
+    def _delete_leftovers(self) -> None:
+        """Asks the database what is current, since an interrupt can come just before or after a commit."""
+        current = {file.name for file in self._index()["files"].values()}
+        for path in self._path.iterdir():
+            if path.name not in current:
+                path.unlink()
 
 
-def _suffix(part: Part) -> str:
-    return ".parquet" if isinstance(part, pl.DataFrame) else ".npz" if isinstance(part, dict) else ".pickle"
+def _encoded(part: Part) -> tuple[bytes | memoryview, str]:
+    if isinstance(part, bytes):
+        return part, ".pickle"
+    buffer = io.BytesIO()
+    if isinstance(part, dict):
+        np.savez(buffer, allow_pickle=False, **part)
+        return buffer.getbuffer(), ".npz"
+    part.write_parquet(buffer, compression="lz4", statistics=False)
+    return buffer.getbuffer(), ".parquet"
 
 
-def _write(part: Part, path: Path) -> int:
-    with durable_file(path) as file:
-        if isinstance(part, pl.DataFrame):
-            part.write_parquet(file, compression="lz4", statistics=False)
-        elif isinstance(part, dict):
-            np.savez(file, allow_pickle=False, **part)
-        else:
-            file.write(part)
-    return path.stat().st_size
-
-
-def _read(path: Path) -> Part:
+def _decoded(data: bytes, path: Path) -> Part:
     if path.suffix == ".parquet":
-        return pl.read_parquet(path, glob=False, hive_partitioning=False).rechunk()
-    if path.suffix == ".npz":
-        with np.load(path) as arrays:
-            return dict(arrays)
-    return path.read_bytes()
+        return pl.read_parquet(data).rechunk()
+    return dict(np.load(io.BytesIO(data))) if path.suffix == ".npz" else data

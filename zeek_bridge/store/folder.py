@@ -13,6 +13,7 @@ from typing import IO, Any, Self
 from zeek_bridge.errors import UserError
 
 FORMAT = 1  # Of everything in the folder, checkpoint files included.
+_MAX_JOURNAL_BYTES = 4 << 20
 _SCHEMA = Path(__file__).with_name("schema.sql")
 
 
@@ -38,6 +39,7 @@ class StateFolder:
             self.db = sqlite3.connect(database, timeout=30, isolation_level=None)
             self.db.row_factory = sqlite3.Row
             self._check_format()
+            self.db.execute(f"PRAGMA journal_size_limit = {_MAX_JOURNAL_BYTES}")
         except OSError as error:
             raise UserError(f"cannot open the state in {path}: {error.strerror}") from error
         except sqlite3.DatabaseError as error:
@@ -71,8 +73,14 @@ class StateFolder:
     def model_versions(self) -> list[int]:
         return sorted(int(file.stem) for file in self.path.glob("models/*.npz") if file.stem.isdigit())
 
+    def model_file(self, version: int) -> Path:
+        return self.path / "models" / f"{version:06}.npz"
+
     def lock(self) -> None:
         """Takes the folder for this process until it exits, however it exits."""
+        # Root would leave files that the owner cannot read, and would unpickle what the owner wrote.
+        if (owner := (self.path / "state.db").stat().st_uid) != os.geteuid():
+            raise UserError(f"the state in {self.path} belongs to user {owner}; run this as that user")
         file = open(self.path / "lock", "ab", opener=private)  # noqa: SIM115
         for _ in range(10):  # `is_locked` holds it for an instant.
             if _try_lock(file, fcntl.LOCK_EX):
@@ -83,8 +91,11 @@ class StateFolder:
         raise StateInUse(f"another zeek-bridge is running on the state in {self.path}")
 
     def is_locked(self) -> bool:
-        with open(self.path / "lock", "ab", opener=private) as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
+        try:
+            with (self.path / "lock").open("rb") as file:
+                return not _try_lock(file, fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
 
     def disk_bytes(self) -> int:
         total = 0

@@ -88,20 +88,17 @@ class ModelShelf:
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder
-        self._path = folder.subfolder("models")
+        folder.subfolder("models")
 
     def load(self, version: int) -> Model:
-        if not self._file(version).exists():
+        if not (path := self._folder.model_file(version)).exists():
             raise DamagedModel(f"model version {version} is not stored; `models` lists those that are")
-        return read_model(self._file(version), f"model version {version}")
+        return read_model(path, f"model version {version}")
 
     def save(self, model: Model) -> None:
-        with durable_file(self._file(model.version)) as file:
+        with durable_file(self._folder.model_file(model.version)) as file:
             write_model(model, file)
 
     def prune(self, in_use: int) -> None:
         for version in set(self._folder.model_versions()[:-KEPT_VERSIONS]) - {in_use}:
-            self._file(version).unlink()
-
-    def _file(self, version: int) -> Path:
-        return self._path / f"{version:06}.npz"
+            self._folder.model_file(version).unlink()
