@@ -31,7 +31,7 @@ def settings_from(config: Path | None, *, needs: tuple[str, ...] = (), **options
     settings = load_settings(config, **options)
     for name in needs:
         if not getattr(settings, name):
-            raise UserError(f"name a log with --{name}, or set `{name}` in the settings file")
+            raise UserError(f"name a log with --{name} or in the settings file; `doctor` looks for one")
     return settings
 
 

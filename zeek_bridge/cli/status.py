@@ -21,6 +21,7 @@ _FAULTS = {
     "updates_failed": "failed updates",
     "saves_failed": "failed saves",
     "files_damaged": "damaged files",
+    "incident_files_evicted": "incident files deleted for room",
 }
 
 app = typer.Typer()
@@ -134,4 +135,4 @@ def _outages(status: dict[str, Any]) -> Iterator[str]:
         yield "silent now"
     if status["outages"]:
         ended = utc(status["last_outage_end"])
-        yield f"{status['outages']:,} outage(s), {span(status['outage_s'])} in all, the last until {ended} UTC"
+        yield f"{status['outages']:,} outage(s) of {span(status['outage_s'])}, the last until {ended} UTC"

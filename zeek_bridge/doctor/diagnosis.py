@@ -54,8 +54,9 @@ def diagnose(settings: Settings, now: float) -> Iterator[Finding]:
         yield labels.check_matches(flows, alerts, now)
     if eve:
         yield labels.check_teachers(alerts, policy)
-        yield from labels.check_outages(events.activity)
-    yield disk.check_disk(settings.state)
+    if eve and len(flows):
+        yield from labels.check_outages(flows, events.activity)
+    yield disk.check_disk(settings.state, settings.max_disk)
 
 
 def _sample(sensor: Sensor, patterns: Sequence[str]) -> Generator[Finding, None, Sample | None]:

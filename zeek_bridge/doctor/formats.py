@@ -25,7 +25,7 @@ def check_lines(sensor: str, sample: Sample, batch: Batch, found: str) -> Findin
     summary = f"{sensor}: {found} and {batch.bad_lines:,} bad lines in the last {lines:,} lines"
     if batch.bad_lines <= MAX_BAD_SHARE * lines:
         return Finding.ok("formats", summary)
-    fix = "bad lines are skipped; look for a full disk, two writers on one file, or a tool that rewrites the log"
+    fix = "look for a full disk, two writers on one file, or a tool that rewrites the log"
     return (Finding.problem if batch.bad_lines > lines / 2 else Finding.warning)("formats", summary, fix)
 
 

@@ -58,13 +58,14 @@ def check_teachers(alerts: pl.DataFrame, policy: Policy) -> Finding:
     return Finding.ok("teaching", summary, _commonest(teaching))
 
 
-def check_outages(activity: pl.DataFrame) -> Iterator[Finding]:
+def check_outages(flows: pl.DataFrame, activity: pl.DataFrame) -> Iterator[Finding]:
+    """While there were flows, that is: a run over captures stamps its stats with the day of the run."""
     outages = Outages()
-    outages.add(activity)
+    outages.add(activity.filter(pl.col("ts").is_between(*extent(flows.select(END).to_series()))))
     if spans := [stop - start for pulse in outages.pulses.values() for start, stop in pulse.outages]:
         yield Finding.warning(
             "outages",
-            f"Suricata was silent or dropping packets for {span(sum(spans))}, which teach nothing about normal",
+            f"Suricata was silent or dropping packets for {span(sum(spans))}",
             "look for restarts in suricata.log, and at capture.kernel_drops in its stats",
         )
 

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ByteSize
 
 from zeek_bridge.doctor.places import absolute
 from zeek_bridge.errors import UserError
@@ -49,7 +49,12 @@ def settings_text(settings: Settings) -> str:
 def as_toml(name: str, value: Any) -> str:
     """JSON spells texts, numbers and lists as TOML does."""
     if BeforeValidator(seconds) in Settings.model_fields[name].metadata:
-        whole = (each for each in (("d", 86400), ("h", 3600), ("m", 60)) if value and not value % each[1])
-        unit, length = next(whole, ("s", 1))
-        value = f"{value / length:.12g}{unit}"
+        value = _in_whole_units(value, {"d": 86400, "h": 3600, "m": 60}, "s")
+    elif isinstance(value, ByteSize):
+        value = _in_whole_units(value, {"GB": 10**9, "MB": 10**6}, "B")
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _in_whole_units(amount: float, units: dict[str, int], smallest: str) -> str:
+    unit = next((unit for unit, length in units.items() if amount and not amount % length), smallest)
+    return f"{amount / units.get(unit, 1):.15g}{unit}"

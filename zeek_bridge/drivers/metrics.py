@@ -1,4 +1,4 @@
-"""Serves a state's status to Prometheus. Each scrape reads the state folder, and never waits for the pipeline."""
+"""Serves a state's status to Prometheus. A scrape reads the state folder, so it never waits for scoring."""
 
 import logging
 from collections.abc import Iterator
@@ -31,6 +31,7 @@ GAUGES = {
     "outage_s": "The length of Suricata's remembered outages",
     "disk_bytes": "The size of the state",
     "disk_free_bytes": "Free space on the state's disk",
+    "disk_wanted_bytes": "The least free space that is healthy",
 }
 
 

@@ -3,11 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from zeek_bridge.store.disk import RESERVE_BYTES, RESERVE_SHARE
 from zeek_bridge.wording import size, span
 
 MAX_LAG_S = 900
 MAX_UNHEARD_S = 600  # The daemon reports every few seconds, except while it waits for an update.
-MIN_FREE_BYTES = 1_000_000_000
+
+
+def wanted_free_bytes(disk_bytes: int) -> int:
+    """Twice the reserve at which saving stops, so that the warning comes first."""
+    return 2 * int(min(RESERVE_BYTES, RESERVE_SHARE * disk_bytes))
 
 
 def problems(status: Mapping[str, Any]) -> Iterator[str]:
@@ -21,10 +26,10 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
     elif status["lag_s"] is None:
         yield "no flow has been read"
     elif status["lag_s"] > MAX_LAG_S:
-        yield f"the latest flow read is {span(status['lag_s'])} old, with {size(status['backlog_bytes'])} unread"
+        yield f"the latest flow is {span(status['lag_s'])} old, with {size(status['backlog_bytes'])} to go"
     if status["suricata_silent"]:
         yield "Suricata's log has fallen silent"
     if status["update_error"] is not None:
         yield status["update_error"]
-    if status["disk_free_bytes"] < MIN_FREE_BYTES:
+    if status["disk_free_bytes"] < status["disk_wanted_bytes"]:
         yield f"the state's disk has only {size(status['disk_free_bytes'])} free"

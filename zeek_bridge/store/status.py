@@ -24,6 +24,9 @@ COUNTERS = {
     "updates_failed": "Updates that failed",
     "saves_failed": "Times that the state's disk refused to be written",
     "files_damaged": "State files found damaged",
+    "models_evicted": "Earlier model versions deleted to stay within max_disk",
+    "incident_files_evicted": "Rotated incident files deleted to stay within max_disk",
+    "tables_unsaved": "Tables of recent traffic left out of checkpoints to stay within max_disk",
 }
 _BEFORE_FIRST_SUMMARY = {
     **dict.fromkeys((*COUNTERS, "model_version", "backlog_bytes", "outages", "outage_s"), 0),
@@ -37,7 +40,7 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
     running, now = folder.is_locked(), time.time()
     live = folder.get("live_summary") if running else None
     status = _BEFORE_FIRST_SUMMARY | (live or folder.get("summary", {}))
-    log_time = status["log_time"]
+    log_time, disk = status["log_time"], shutil.disk_usage(folder.path)
     status |= {
         "running": running,
         "unheard_s": max(0.0, now - live["written_at"]) if live else None,
@@ -45,7 +48,8 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
         "model_age_s": _model_age_s(folder, status["model_version"], log_time),
         "update_error": _update_error(folder),
         "disk_bytes": folder.disk_bytes(),
-        "disk_free_bytes": shutil.disk_usage(folder.path).free,
+        "disk_free_bytes": disk.free,
+        "disk_wanted_bytes": health.wanted_free_bytes(disk.total),
         "waiting_for": None if status["model_version"] else _waiting_for(status),
         "drift": history.drift(folder.db, (log_time or 0) - DRIFT_DAYS * 86400),
     }
