@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.observer import Observations, feature_codes
 from zeek_bridge.learning.evidence import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
-from zeek_bridge.learning.method import Assignment, Guidance, Method, Outcome
+from zeek_bridge.learning.method import Assignment, Guidance, Map, Method, Outcome
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
 
@@ -68,6 +68,7 @@ class Learner:
     sampler: Sampler = field(default_factory=Sampler)
     progress: Progress = field(default_factory=Progress)
     guidance: Guidance = field(default_factory=Guidance)
+    map_members: Map = map
     _learning_with: str = ""
     _running: "Future[tuple[Outcome, float]] | None" = None
     _worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "update"))
@@ -80,7 +81,10 @@ class Learner:
         return self.score(feature_codes(observed), observed["behaviour"].to_numpy()).verdicts
 
     def keep_flows(self, flows: Observations, verdicts: NDArray[np.uint8]) -> None:
-        self._stage(self.staged_sample, self.sampler.pick(flows, verdicts))
+        self.keep_sample(self.sampler.pick(flows, verdicts))
+
+    def keep_sample(self, rows: pl.DataFrame) -> None:
+        self._stage(self.staged_sample, rows)
 
     def keep_hits(self, hits: pl.DataFrame) -> None:
         self._stage(self.staged_hits, hits)
@@ -151,7 +155,8 @@ class Learner:
         fresh_s = self.progress.traffic_s + 1 if self.method or self.stored_method else np.inf
         self._learning_with = guidance.revision
         self._running = self._worker.submit(
-            self._learn, Assignment(evidence, guidance.rulings, current, fresh_s, self.sensitivity)
+            self._learn,
+            Assignment(evidence, guidance.rulings, current, fresh_s, self.sensitivity, self.map_members),
         )
 
     def finish(self, *, wait: bool = True) -> Update | None:

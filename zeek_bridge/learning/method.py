@@ -1,7 +1,8 @@
 """What a way of learning must provide, and what it is told besides the evidence."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -11,6 +12,8 @@ from zeek_bridge.learning.model import Model
 from zeek_bridge.sensors.schema import extended
 
 RULINGS = extended(OBSERVED, attack=pl.Boolean)
+
+Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # As `map`, but maybe on copies elsewhere.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Assignment:
     current: Model | None
     fresh_s: float  # Due rows no older than this are new since the method last learned.
     sensitivity: float
+    map_members: Map = map
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The default method: stream learners and refitted forests, voting with alert-rate confidence."""
 
+import operator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -33,6 +35,9 @@ REACH = 4.0  # How far from every known attack a flow may be, and still be calle
 MAX_KNOWN_ATTACKS = 512
 ANALYST_SIGNATURE_ID = -1
 FLOOR = 0.03
+
+Draw = tuple[np.ndarray, np.ndarray]
+Member = tuple[list[np.ndarray], StreamLearner | None]  # Its trees, and what goes on learning.
 
 
 class Pool:
@@ -71,17 +76,16 @@ class Pool:
         return Outcome(model, noisy_signatures=noisy, teachers=_teachers(model, lesson))
 
     def _vote_by_alert_rates(self, lesson: Lesson, assignment: Assignment) -> Model:
-        for stream in self._streams:
-            stream.learn(*lesson.balanced_draw(STREAM_DRAW, self._random, assignment.fresh_s))
-        members = [stream.trees() for stream in self._streams]
+        jobs = [
+            partial(_teach, stream, lesson.balanced_draw(STREAM_DRAW, self._random, assignment.fresh_s))
+            for stream in self._streams
+        ]
         for features in FORESTS.values():
             seeds = self._random.integers(1 << 31, size=FOREST_TREES)
-            members.append(
-                [
-                    grow_tree(*lesson.balanced_draw(FOREST_DRAW, self._random), features, seed)
-                    for seed in seeds
-                ]
-            )
+            draws = [lesson.balanced_draw(FOREST_DRAW, self._random) for _ in seeds]
+            jobs.append(partial(_grow_forest, draws, features, seeds))
+        members, streams = zip(*assignment.map_members(operator.call, jobs), strict=True)
+        self._streams = list(filter(None, streams))
         trees = Trees.join([tree for member in members for tree in member])
         thresholds = np.tile(np.array(ACCEPT_AT, np.float32), (len(members), 1))
         return Model(
@@ -103,6 +107,15 @@ class Pool:
         # Shuffled, the commonest attacks tend to come first, where the kernel finds them soonest.
         attacks = lesson.hits.codes[self._random.permutation(np.flatnonzero(flagged))]
         return Gate(cover(attacks, int(REACH * UNIT / 3), MAX_KNOWN_ATTACKS), int(REACH * UNIT), familiar)
+
+
+def _teach(stream: StreamLearner, draw: Draw) -> Member:
+    stream.learn(*draw)
+    return stream.trees(), stream
+
+
+def _grow_forest(draws: list[Draw], features: np.ndarray, seeds: np.ndarray) -> Member:
+    return [grow_tree(*draw, features, seed) for draw, seed in zip(draws, seeds, strict=True)], None
 
 
 def _prepare(evidence: Evidence) -> tuple[Lesson | None, Lesson | None]:
