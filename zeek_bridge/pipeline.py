@@ -110,10 +110,10 @@ class Pipeline:
         self.begin_update(afresh=afresh, always=always)
         return self.finish_update() or Update(self.learner.version, False, "no new labels are due")
 
-    def begin_update(self, *, afresh: bool = False, always: bool = False) -> None:
+    def begin_update(self, *, afresh: bool = False, always: bool = False, traffic_s: float = 0.0) -> None:
         """Starts learning from what is due, if there is anything new, or `always`."""
         self.finish_update()
-        self._mature(self.clock.now, 0.0)
+        self._mature(self.clock.now, traffic_s)
         if afresh or always or self.learner.has_news() or self.learner.held_s:
             self.learner.start(afresh=afresh)
 

@@ -36,6 +36,10 @@ def seconds(duration: Any) -> float:
     raise ValueError(f"{duration!r} is not a duration such as 90s, 15m, 1h or 30d")
 
 
+def is_topic(log: str) -> bool:
+    return log.lower().startswith("kafka://")
+
+
 def _as_list(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
@@ -43,6 +47,8 @@ def _as_list(value: Any) -> Any:
 def _not_blank(value: Any) -> Any:
     if isinstance(value, str) and not value.strip():  # As a path, that would be the working directory.
         raise ValueError("it is empty; give a path, or leave it out")
+    if isinstance(value, str) and is_topic(value) and "@" in value:  # Addresses are logged.
+        raise ValueError("a topic's credentials go in the `kafka_properties` file")
     return value
 
 
@@ -80,6 +86,14 @@ class Settings(BaseSettings):
         None, ge=1, le=65535, description="The port on which `run` serves Prometheus metrics"
     )
     metrics_host: str = Field("127.0.0.1", min_length=1, description="The address of that port")
+    incidents_to: str | None = Field(None, description="A Kafka topic that gets the incidents too")
+    kafka_properties: UserPath | None = Field(
+        None, description="A file of Kafka settings, such as TLS and SASL"
+    )
+    registry: str | None = Field(None, description="Shared storage to which model versions are published")
+
+    def reads_topics(self) -> bool:
+        return any(map(is_topic, [*self.zeek, *self.eve]))
 
     @classmethod
     def settings_customise_sources(

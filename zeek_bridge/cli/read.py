@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from zeek_bridge.cli.cluster import Location, Topic, open_session
 from zeek_bridge.cli.options import Config, Eve, Json, State, Zeek, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show_json, tell
 
@@ -15,11 +16,19 @@ app = typer.Typer()
 
 
 @app.command()
-def run(zeek: Zeek = None, eve: Eve = None, state: State = None, config: Config = None) -> None:
+def run(
+    zeek: Zeek = None,
+    eve: Eve = None,
+    state: State = None,
+    incidents_to: Topic = None,
+    registry: Location = None,
+    config: Config = None,
+) -> None:
     """Read the logs, then follow them: the daemon."""
     from zeek_bridge.drivers.daemon import Daemon
 
-    Daemon(lambda: settings_from(config, needs=("zeek", "eve"), zeek=zeek, eve=eve, state=state)).run()
+    options = {"zeek": zeek, "eve": eve, "state": state, "incidents_to": incidents_to, "registry": registry}
+    Daemon(lambda: settings_from(config, needs=("zeek", "eve"), **options), open_session).run()
 
 
 @app.command()

@@ -7,6 +7,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from zeek_bridge.drivers import actions, requests
@@ -26,14 +27,19 @@ DISK_RETRY_S = 1
 # An update's Python code yields the interpreter this often. Scoring needs it back after every polars call.
 SWITCH_INTERVAL_S = 0.0002
 
-FIXED = ("state", "method")  # Only a restart changes these.
+# Only a restart changes these.
+FIXED = ("state", "method", "incidents_to", "kafka_properties", "registry")
 # These change without the logs being opened again, which a pipe would not survive.
 INNER = {"policy", "sensitivity", "label_delay", "update_every", "keep_evidence", "max_disk"}
 
 
 class Daemon:
-    def __init__(self, load_settings: Callable[[], Settings]) -> None:
-        self._load_settings = load_settings
+    def __init__(
+        self,
+        load_settings: Callable[[], Settings],
+        open_session: Callable[[Settings], AbstractContextManager[Session]] = Session.open,
+    ) -> None:
+        self._load_settings, self._open_session = load_settings, open_session
         self._stopping = self._reloading = False
         self._saved_at = time.monotonic()
         self._save_at = self._summarised_at = 0.0
@@ -45,7 +51,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        with Session.open(self._load_settings()) as session:
+        with self._open_session(self._load_settings()) as session:
             while not self._stopping:
                 try:
                     self._follow(session)

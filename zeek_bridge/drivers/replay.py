@@ -41,6 +41,11 @@ def replay(
         return {**(counts - before), "model_version": session.pipeline.learner.version}
 
 
+def verdict_rows(flows: Observations, scores: Scores, model_version: int) -> pl.DataFrame:
+    columns = (as_text(flows.flows["uid"]), scores.named(), scores.suspicion, model_version)
+    return pl.DataFrame(dict(zip(VerdictFile.COLUMNS, columns, strict=True)))
+
+
 class VerdictFile(ExitStack):
     """An `OnScores` that writes CSV. The file is touched only once the replay is under way."""
 
@@ -52,8 +57,7 @@ class VerdictFile(ExitStack):
         self._file: IO[bytes] | None = None
 
     def __call__(self, flows: Observations, scores: Scores, model_version: int) -> None:
-        columns = (as_text(flows.flows["uid"]), scores.named(), scores.suspicion, model_version)
-        rows = pl.DataFrame(dict(zip(self.COLUMNS, columns, strict=True)))
+        rows = verdict_rows(flows, scores, model_version)
         rows.write_csv(self._opened(), include_header=False, float_precision=3)
 
     def __exit__(self, *failure: Any) -> bool:

@@ -1,0 +1,73 @@
+"""Topics as sources of batches, each sensor's lines read by a parser of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any, Generic, Protocol
+
+import polars as pl
+
+from zeek_bridge.cluster.reader import Reader
+from zeek_bridge.cluster.topics import FOREIGN_KEYS, as_blocks, sensor_name
+from zeek_bridge.errors import UserError
+from zeek_bridge.features.observer import MAX_SENSORS
+from zeek_bridge.sensors.schema import B_co, Source
+
+MAX_KEYS = 4 * MAX_SENSORS  # Leaves room for sensors that come and go.
+
+
+class Parser(Protocol[B_co]):
+    def parse(self, *blocks: bytes) -> B_co: ...
+
+
+class TopicSource(Generic[B_co]):
+    def __init__(self, reader: Reader, new_parser: Callable[[str], Parser[B_co]]) -> None:
+        self._reader, self._new_parser = reader, new_parser
+        self._parsers: dict[str, Parser[B_co]] = {}
+
+    def read(self) -> B_co | None:
+        if not (messages := self._reader.read()):
+            return None
+        fixed, by_sensor = self._reader.topic.sensor, dict[str, list[bytes]]()
+        for key, values in messages.values.items():
+            by_sensor.setdefault(sensor_name(key) if fixed is None else fixed, []).extend(values)
+        if len(self._parsers.keys() | by_sensor.keys()) > MAX_KEYS:
+            raise UserError(FOREIGN_KEYS.format(self._reader.topic.name))
+        for sensor in by_sensor.keys() - self._parsers.keys():
+            self._parsers[sensor] = self._new_parser(sensor)
+        batches = [self._parsers[sensor].parse(*as_blocks(values)) for sensor, values in by_sensor.items()]
+        tables: dict[str, Any] = {
+            field.name: pl.concat([getattr(batch, field.name) for batch in batches])
+            for field in fields(batches[0])
+            if field.type is pl.DataFrame
+        }
+        bad_lines = sum(batch.bad_lines for batch in batches)
+        return type(batches[0])(
+            **tables, positions=messages.positions, bad_lines=bad_lines, gaps=messages.gaps
+        )
+
+    def backlog_bytes(self) -> int:
+        return self._reader.backlog_bytes()
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+class InTurn(Generic[B_co]):
+    """Several sources as one."""
+
+    def __init__(self, sources: Sequence[Source[B_co]]) -> None:
+        self._sources = list(sources)
+
+    def read(self) -> B_co | None:
+        for _ in range(len(self._sources)):
+            self._sources.append(self._sources.pop(0))
+            if batch := self._sources[-1].read():
+                return batch
+        return None
+
+    def backlog_bytes(self) -> int:
+        return sum(source.backlog_bytes() for source in self._sources)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
