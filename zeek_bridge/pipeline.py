@@ -57,7 +57,7 @@ class Pipeline:
         self.matcher, self.outages = Matcher(), Outages()
         self.alerts_ahead, self.activity_ahead = WAITING.to_frame(), ACTIVITY.to_frame()
         self.learner = Learner(METHODS[settings.method], settings.sensitivity)
-        self.tracker = Tracker()
+        self.tracker = Tracker(settings.daily_budget)
         self.counts: Counter[str] = Counter()
         self.live = False  # Whether to score on with the old model while an update runs, or wait for it.
         # For the driver to take away.
@@ -68,6 +68,7 @@ class Pipeline:
     def configure(self, settings: Settings, policy: Policy) -> None:
         """Goes on under other settings, with the same method."""
         self.settings, self.policy, self.learner.sensitivity = settings, policy, settings.sensitivity
+        self.tracker.daily_budget = settings.daily_budget
         # Left as it was, the end of a longer period would look like a clock that has jumped back.
         period_end = self.clock.now // settings.update_every * settings.update_every + settings.update_every
         self.schedule.next_update = min(self.schedule.next_update, period_end)
@@ -93,7 +94,7 @@ class Pipeline:
             self._keep_schedule(float(times[start]))
             self.finish_update(wait=not self.live or stop < len(flows))
             part = flows[start:stop]
-            yield part, self._score(part)
+            yield part, self._score(part, times[start:stop])
 
     def add_labels(self, matches: pl.DataFrame) -> None:
         """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
@@ -125,7 +126,7 @@ class Pipeline:
                 self.new_models.append(self.learner.model)
         return update
 
-    def _score(self, flows: Observations) -> Scores:
+    def _score(self, flows: Observations, times: np.ndarray) -> Scores:
         scores = self.learner.score(flows.features, flows.behaviour)
         self.counts.update(
             flows_read=len(flows),
@@ -134,8 +135,8 @@ class Pipeline:
             flows_novel=int(np.count_nonzero(scores.novel)),
         )
         self.learner.keep_flows(flows, scores.verdicts)
+        self.tracker.add_flows(flows, scores, self.learner.version, times)
         self._label(self.matcher.add_flows(flows))
-        self.tracker.add_flows(flows, scores, self.learner.version)
         return scores
 
     def _label_from_sample(self) -> None:
@@ -188,7 +189,6 @@ class Pipeline:
 
     def _close_period(self, end: float, now: float, traffic_s: float) -> None:
         self.finish_update()
-        self.tracker.close_period(end)
         counts = self.counts - Counter(self.schedule.counts_then)
         self.periods.append(Period(end, counts, self.learner.version))
         self.schedule.counts_then = dict(self.counts)

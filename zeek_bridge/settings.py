@@ -81,6 +81,15 @@ class Settings(BaseSettings):
         ge=500 * 10**6,
         description="The most that the state folder may hold, such as 2GB",
     )
+    daily_budget: int = Field(
+        10, ge=0, description="How many incidents go out in a day, besides worse ones; 0 for all"
+    )
+    incidents_file: UserPath | None = Field(
+        None, description="Where incidents are appended, if not to incidents.json in the state folder"
+    )
+    syslog: str | None = Field(
+        None, description="Also send incidents to syslog: a socket such as /dev/log, or HOST[:PORT] for UDP"
+    )
     method: str = Field("alert-rate", description="The way of learning")
     metrics_port: int | None = Field(
         None, ge=1, le=65535, description="The port on which `run` serves Prometheus metrics"

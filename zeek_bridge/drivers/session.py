@@ -11,12 +11,11 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Self
 
-import polars as pl
-
 from zeek_bridge.drivers import snapshot
 from zeek_bridge.drivers.feed import Delivery, Feed
 from zeek_bridge.features.observer import Observations
-from zeek_bridge.incidents.output import publish
+from zeek_bridge.incidents.output import Sink, sinks_of
+from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.learning.method import Method
 from zeek_bridge.learning.verdicts import Scores
@@ -45,7 +44,7 @@ class Session:
         self.unsaved = False
         self.backlog_bytes = 0
         self._pickled_method: bytes | None = None
-        self._unpublished: list[pl.DataFrame] = []
+        self.extra_sinks: list[Sink] = []
         self._restore()
         self.pipeline.configure(settings, policy)
 
@@ -86,11 +85,7 @@ class Session:
     def publish(self) -> None:
         """Sends out new incidents. Those that the disk refuses go out at the next call."""
         disk.require_free_space(self.folder.path)
-        self._unpublished.append(self.pipeline.tracker.take_reports())
-        self._unpublished = [reports for reports in self._unpublished if len(reports)]
-        while self._unpublished:
-            publish(self._unpublished[0], self.folder)
-            self._unpublished.pop(0)
+        publish(self.pipeline.tracker, self.folder, [*sinks_of(self.pipeline.settings), *self.extra_sinks])
 
     def report(self) -> None:
         """Publishes, and tells `status` how things stand."""

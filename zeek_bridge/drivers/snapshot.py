@@ -11,7 +11,6 @@ import polars as pl
 
 from zeek_bridge.clock import Clock
 from zeek_bridge.features.context import Context
-from zeek_bridge.incidents.tracker import Tracker
 from zeek_bridge.labels.matching import Matcher
 from zeek_bridge.labels.outages import Pulse
 from zeek_bridge.learning.evidence import IS_DUE, Evidence, Sampler
@@ -51,7 +50,7 @@ def take_apart(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Part]]:
     }
     parts["staged_sample"], parts["staged_hits"] = learner.staged()
     parts |= {f"context_{number}": context.used() for number, context in enumerate(contexts.values())}
-    parts |= {f"incidents_{name}": frame for name, frame in pipeline.tracker.saved().items()}
+    parts["incidents"] = pipeline.tracker.saved()
     return facts, parts
 
 
@@ -71,10 +70,8 @@ def put_together(pipeline: Pipeline, facts: dict[str, Any], parts: dict[str, Any
     for number, sensor in enumerate(facts["sensors"]):
         if arrays := parts.get(f"context_{number}"):
             pipeline.observer.contexts[sensor] = Context.restore(arrays)
-    prefix = "incidents_"
-    pipeline.tracker = Tracker(
-        {name.removeprefix(prefix): parts[name] for name in parts if name.startswith(prefix)}
-    )
+    if "incidents" in parts:
+        pipeline.tracker.restore(parts["incidents"])
 
     learner = pipeline.learner
     learner.latest_version, learner.held_s = facts["latest_version"], facts["held_s"]
