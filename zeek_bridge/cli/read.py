@@ -14,12 +14,20 @@ from zeek_bridge.cli.terminal import reading_progress, show_json, tell
 
 app = typer.Typer()
 
+Method = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The way of learning: alert-rate, delayed-updates or facing-the-unknown."
+    ),
+]
+
 
 @app.command()
 def run(
     zeek: Zeek = None,
     eve: Eve = None,
     state: State = None,
+    method: Method = None,
     incidents_to: Topic = None,
     registry: Location = None,
     config: Config = None,
@@ -28,7 +36,7 @@ def run(
     from zeek_bridge.drivers.daemon import Daemon
 
     options = {"zeek": zeek, "eve": eve, "state": state, "incidents_to": incidents_to, "registry": registry}
-    Daemon(lambda: settings_from(config, needs=("zeek", "eve"), **options), open_session).run()
+    Daemon(lambda: settings_from(config, needs=("zeek", "eve"), method=method, **options), open_session).run()
 
 
 @app.command()
@@ -39,12 +47,13 @@ def replay(
     verdicts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each flow's verdict as CSV.")
     ] = None,
+    method: Method = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Learn from finished logs, in their own time, and exit."""
     started = time.monotonic()
-    settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state)
+    settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state, method=method)
     from zeek_bridge.drivers import replay as driver
     from zeek_bridge.store.status import COUNTERS
 
