@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from zeek_bridge.drivers import actions, requests
+from zeek_bridge.drivers.metrics import serving_metrics
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.labels.policy import Policy
@@ -28,7 +29,7 @@ DISK_RETRY_S = 1
 SWITCH_INTERVAL_S = 0.0002
 
 # Only a restart changes these.
-FIXED = ("state", "method", "incidents_to", "kafka_properties", "registry")
+FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kafka_properties", "registry")
 # These change without the logs being opened again, which a pipe would not survive.
 INNER = {"policy", "sensitivity", "label_delay", "update_every", "keep_evidence", "max_disk"}
 
@@ -51,7 +52,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        with self._open_session(self._load_settings()) as session:
+        settings = self._load_settings()
+        with serving_metrics(settings), self._open_session(settings) as session:
             while not self._stopping:
                 try:
                     self._follow(session)

@@ -5,6 +5,8 @@ checkpoint's positions, so each record changes the state once, and incidents go 
 """
 
 import logging
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,13 +54,18 @@ class Session:
     @contextmanager
     def open(cls, settings: Settings, *, create: bool = True) -> Iterator[Self]:
         """Locks the state. Leaving without an exception saves it."""
-        policy = Policy.load(settings.policy)
+        policy, is_new = Policy.load(settings.policy), not os.path.lexists(settings.state.expanduser())
         with StateFolder(settings.state, create=create) as folder:
             folder.lock()
             folder.put("live_summary", None)
             folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
-            session = cls(settings, folder, policy)
-            yield session
+            try:
+                session = cls(settings, folder, policy)
+                yield session
+            except UserError:
+                if is_new and not (folder.get("live_summary") or folder.get("summary")):
+                    shutil.rmtree(folder.path)  # A mistyped command leaves nothing behind.
+                raise
             session.save()
 
     def feed(self, *, follow: bool) -> Feed:
