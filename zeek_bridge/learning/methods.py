@@ -3,6 +3,12 @@
 from collections.abc import Callable
 
 from zeek_bridge.learning.method import Method
+from zeek_bridge.learning.papers.delayed_updates import DelayedUpdates
+from zeek_bridge.learning.papers.facing_the_unknown import FacingTheUnknown
 from zeek_bridge.learning.pool import Pool
 
-METHODS: dict[str, Callable[[], Method]] = {"alert-rate": Pool}
+METHODS: dict[str, Callable[[], Method]] = {
+    "alert-rate": Pool,
+    "delayed-updates": DelayedUpdates,
+    "facing-the-unknown": FacingTheUnknown,
+}

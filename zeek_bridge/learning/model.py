@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys
 from zeek_bridge.features.table import FLOW_WIDTH, Codes
+from zeek_bridge.learning.bayes import BayesLeaves, add_confidence
+from zeek_bridge.learning.guests import Guest, guest_votes
 from zeek_bridge.learning.likeness import Precedents, find_precedent, is_near_any
-from zeek_bridge.learning.trees import BLOCK, Trees, walk
+from zeek_bridge.learning.trees import BLOCK, Trees, TreeSum, stump, walk
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
 BEHAVIOUR_CELLS = 1 << 16
@@ -48,11 +50,34 @@ class Model:
     gate: Gate
     precedents: Precedents
     version: int = 0
+    bayes: BayesLeaves | None = None  # Leaves whose confidence depends on the flow.
+    detectors: tuple[TreeSum, ...] = ()  # By class. A verdict stands unless its margin is negative.
+    guests: tuple[Guest, ...] = ()  # They vote beside the members.
+
+    @classmethod
+    def of_guests(cls, guests: tuple[Guest, ...]) -> "Model":
+        """For a site that has learned nothing yet: its one member of its own always abstains."""
+        members = Members(np.arange(2), np.ones((1, 2), np.float32), np.full(1, 1e-6, np.float32))
+        trees, confidence = Trees.join([stump()]), np.zeros((1, 2), np.float32)
+        return cls(("untrained",), members, trees, confidence, Gate.open(), Precedents.none(), guests=guests)
 
     def score(self, codes: Codes, behaviours: Keys) -> Scores:
         votes, suspicion = self._poll(codes)
-        verdicts = _majority(votes, self.members.say)
+        say = self.members.say
+        if self.guests:
+            theirs = guest_votes(self.guests, codes)
+            suspicion *= say.sum()
+            for guest, its_votes in zip(self.guests, theirs, strict=True):
+                suspicion[its_votes == ATTACK] += guest.say
+            votes = np.vstack([votes, theirs])
+            say = np.append(say, [guest.say for guest in self.guests]).astype(np.float32)
+            suspicion = np.minimum(suspicion / say.sum(), 1)
+        verdicts = _majority(votes, say)
         novel = _review(codes, behaviour_cells(behaviours), self.gate, self.precedents, verdicts, suspicion)
+        for verdict, detector in enumerate(self.detectors):
+            judged = np.flatnonzero(verdicts == verdict)
+            outliers = judged[detector.margins(codes[judged]) < 0]
+            verdicts[outliers], novel[outliers] = REJECTED, True
         return Scores(verdicts, suspicion, novel)
 
     def votes(self, codes: Codes) -> NDArray[np.uint8]:
@@ -60,12 +85,17 @@ class Model:
         return self._poll(codes)[0]
 
     def _poll(self, codes: Codes) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-        return _poll(codes, self.trees.nodes, self.trees.roots, self.confidence, self.members)
+        return _poll(codes, self.trees.nodes, self.trees.roots, self.confidence, self.members, self.bayes)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _poll(
-    codes: Codes, nodes: np.ndarray, roots: np.ndarray, confidence: NDArray[np.float32], members: Members
+    codes: Codes,
+    nodes: np.ndarray,
+    roots: np.ndarray,
+    confidence: NDArray[np.float32],
+    members: Members,
+    bayes: BayesLeaves | None,
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """A member's confidence is the mean over its trees. It votes for a class if that passes the threshold."""
     starts, thresholds, say = members
@@ -79,6 +109,9 @@ def _poll(
             normal[:], attack[:] = 0, 0
             for tree in range(starts[member], starts[member + 1]):
                 walk(nodes, roots[tree], block, places)
+                if bayes is not None:  # Settled when the kernel is compiled.
+                    add_confidence(bayes, confidence, block, places, normal, attack)
+                    continue
                 for i in range(len(block)):
                     normal[i] += confidence[places[i], NORMAL]
                     attack[i] += confidence[places[i], ATTACK]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from zeek_bridge.features.table import Codes
+from zeek_bridge.features.table import FEATURES, Codes
 
 # A flow goes to node `child`, or to `child + 1` if its feature exceeds the threshold. A leaf is its own
 # child, with a threshold that nothing exceeds, so the walk needs no branch.
@@ -32,6 +32,71 @@ class Trees(NamedTuple):
     def leaves(self, codes: Codes) -> NDArray[np.uint32]:
         """The leaf of each tree (rows) for each flow (columns)."""
         return _leaves(self.nodes, self.roots, codes)
+
+    def is_sound(self) -> bool:
+        """Whether every walk stays within the arrays, and ends. The kernels check no bounds."""
+        nodes, roots = self
+        places, is_leaf = np.arange(len(nodes)), nodes["threshold"] == LEAF
+        leads_on = (nodes["child"] > places) & (nodes["child"] < len(nodes) - 1)
+        return bool(
+            is_array(nodes, NODE, len(nodes))
+            and is_array(roots, np.uint32, len(roots))
+            and np.where(is_leaf, nodes["child"] == places, leads_on).all()
+            and (nodes["feature"] < len(FEATURES)).all()
+            and (roots < len(nodes)).all()
+        )
+
+
+class TreeSum(NamedTuple):
+    """Trees whose leaves' values add up: a forest, boosted trees or half-space trees."""
+
+    nodes: np.ndarray
+    roots: NDArray[np.uint32]
+    values: NDArray[np.float64]  # For each node.
+
+    @classmethod
+    def join(cls, trees: Sequence[tuple[np.ndarray, np.ndarray]]) -> "TreeSum":
+        """From each tree's NODE array and values."""
+        nodes, values = zip(*trees, strict=True)
+        return cls(*Trees.join(nodes), np.concatenate(values, dtype=np.float64))
+
+    def margins(self, codes: Codes) -> NDArray[np.float64]:
+        return _sums(*self, codes)
+
+    def plus(self, constant: float) -> "TreeSum":
+        """With every margin raised by `constant`, which the first tree's leaves take on."""
+        values = self.values.copy()
+        values[: self.roots[1] if len(self.roots) > 1 else None] += constant
+        return self._replace(values=values)
+
+    def is_sound(self) -> bool:
+        return (
+            Trees(self.nodes, self.roots).is_sound()
+            and bool((self.roots[1:] > self.roots[:-1]).all())
+            and is_array(self.values, np.float64, len(self.nodes))
+            and bool(np.isfinite(self.values).all())
+        )
+
+
+def is_array(array: np.ndarray, dtype: DTypeLike, *shape: int) -> bool:
+    return array.dtype == dtype and array.shape == shape
+
+
+def breadth_first(
+    children: Sequence[tuple[int, int]], features: Sequence[int], thresholds: Sequence[float]
+) -> tuple[np.ndarray, list[int]]:
+    """Another library's tree as a NODE array, and where each node stood in it.
+
+    Its root is first, its leaves have a negative feature, and it goes left up to and at the threshold.
+    """
+    order, nodes = [0], []
+    for place, old in enumerate(order):  # This order puts siblings side by side.
+        if features[old] < 0:
+            nodes.append((0, LEAF, place))
+        else:
+            nodes.append((features[old], int(thresholds[old]), len(order)))
+            order.extend(children[old])
+    return np.array(nodes, NODE), order
 
 
 def stump() -> np.ndarray:
@@ -60,3 +125,17 @@ def _leaves(nodes: np.ndarray, roots: NDArray[np.uint32], codes: Codes) -> NDArr
         for tree, root in enumerate(roots):
             walk(nodes, root, codes[start : start + BLOCK], leaves[tree, start : start + BLOCK])
     return leaves
+
+
+@njit(cache=True, nogil=True)
+def _sums(
+    nodes: np.ndarray, roots: NDArray[np.uint32], values: NDArray[np.float64], codes: Codes
+) -> NDArray[np.float64]:
+    sums, places = np.zeros(len(codes)), np.empty(BLOCK, np.uint32)
+    for start in range(0, len(codes), BLOCK):
+        block = codes[start : start + BLOCK]
+        for root in roots:
+            walk(nodes, root, block, places)
+            for i in range(len(block)):
+                sums[start + i] += values[places[i]]
+    return sums

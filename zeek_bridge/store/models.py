@@ -2,16 +2,21 @@
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.table import FEATURES, FLOW_WIDTH
+from zeek_bridge.features.table import FLOW_WIDTH
+from zeek_bridge.learning.bayes import BayesLeaves
+from zeek_bridge.learning.guests import Guest
 from zeek_bridge.learning.likeness import Precedents
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, KEPT_VERSIONS, Gate, Members, Model
-from zeek_bridge.learning.trees import LEAF, NODE, Trees
+from zeek_bridge.learning.perceptron import Perceptron
+from zeek_bridge.learning.trees import Trees, TreeSum, is_array
+from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 from zeek_bridge.store.folder import StateFolder, durable_file
 
 FORMAT = 1
@@ -35,6 +40,7 @@ def write_model(model: Model, file: IO[bytes]) -> None:
         **model.members._asdict(),
         **model.trees._asdict(),
         **model.gate._asdict(),
+        **_optional_arrays(model),
     )
 
 
@@ -53,6 +59,7 @@ def read_model(file: Path | IO[bytes], name: str) -> Model:
                 Gate(arrays["known_attacks"], int(arrays["reach"]), arrays["familiar"]),
                 Precedents.of(*(arrays[f"precedent_{field}"] for field in ("flows", "radii", "verdicts"))),
                 int(arrays["version"]),
+                **_optional_parts(arrays),
             )
         if not _is_sound(model):
             raise ValueError("its arrays do not fit together")
@@ -61,25 +68,61 @@ def read_model(file: Path | IO[bytes], name: str) -> Model:
     return model
 
 
+def _optional_arrays(model: Model) -> dict[str, Any]:
+    parts: dict[str, Any] = {"bayes": model.bayes} if model.bayes else {}
+    parts |= {f"detector{verdict}": detector for verdict, detector in enumerate(model.detectors)}
+    parts |= {f"guest{number}": guest.classifier for number, guest in enumerate(model.guests)}
+    arrays = {
+        f"{name}_{field}": array for name, part in parts.items() for field, array in part._asdict().items()
+    }
+    if model.guests:
+        arrays["guest_names"], _, arrays["guest_say"] = zip(*model.guests, strict=True)
+    return arrays
+
+
+def _optional_parts(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def part(kind: Any, name: str) -> Any:
+        keys = [f"{name}_{field}" for field in kind._fields]
+        return kind(*(arrays[key] for key in keys)) if any(key in arrays for key in keys) else None
+
+    guests = enumerate(zip(arrays.get("guest_names", ()), arrays.get("guest_say", ()), strict=True))
+    return {
+        "bayes": part(BayesLeaves, "bayes"),
+        "detectors": tuple(
+            filter(None, (part(TreeSum, f"detector{verdict}") for verdict in (NORMAL, ATTACK)))
+        ),
+        "guests": tuple(
+            Guest(
+                str(name), part(TreeSum, f"guest{number}") or part(Perceptron, f"guest{number}"), float(say)
+            )
+            for number, (name, say) in guests
+        ),
+    }
+
+
 def _is_sound(model: Model) -> bool:
     """The kernels check no bounds, so every index and shape is checked here."""
     (nodes, roots), (starts, thresholds, say) = model.trees, model.members
-    places, is_leaf = np.arange(len(nodes)), nodes["threshold"] == LEAF
-    leads_on = (nodes["child"] > places) & (nodes["child"] < len(nodes) - 1)
     return bool(
-        (nodes.dtype, roots.dtype, starts.dtype) == (NODE, np.uint32, np.int64)
-        and np.where(is_leaf, nodes["child"] == places, leads_on).all()
-        and (nodes["feature"] < len(FEATURES)).all()
-        and (roots < len(nodes)).all()
+        model.trees.is_sound()
+        and is_array(starts, np.int64, len(model.names) + 1)
         and (starts[0], starts[-1]) == (0, len(roots))
-        and (np.diff(starts) > 0).all()
-        and len(starts) - 1 == len(say) == len(model.names)
-        and thresholds.shape == (len(say), 2)
-        and model.confidence.shape == (len(nodes), 2)
-        and model.gate.familiar.shape == (BEHAVIOUR_CELLS,)
-        and model.gate.known_attacks.shape[1] == model.precedents.flows.shape[1] == FLOW_WIDTH
-        and model.gate.known_attacks.dtype == model.precedents.flows.dtype == np.uint16
+        and (starts[1:] > starts[:-1]).all()
+        and is_array(say, np.float32, len(model.names))
+        and is_array(thresholds, np.float32, len(say), 2)
+        and is_array(model.confidence, np.float32, len(nodes), 2)
+        and is_array(model.gate.familiar, np.bool_, BEHAVIOUR_CELLS)
+        and all(
+            is_array(flows, np.uint16, len(flows), FLOW_WIDTH)
+            for flows in (model.gate.known_attacks, model.precedents.flows)
+        )
         and (model.precedents.verdicts <= 1).all()
+        and (model.bayes is None or model.bayes.is_sound(len(nodes)))
+        and len(model.detectors) in (0, 2)
+        and all(detector.is_sound() for detector in model.detectors)
+        and all(
+            guest.classifier and guest.classifier.is_sound() and 0 < guest.say <= 1 for guest in model.guests
+        )
     )
 
 
