@@ -92,7 +92,7 @@ class Session:
     def publish(self) -> None:
         """Sends out new incidents. Those that the disk refuses go out at the next call."""
         disk.require_free_space(self.folder.path)
-        publish(self.pipeline.tracker, self.folder, [*sinks_of(self.pipeline.settings), *self.extra_sinks])
+        publish(self.pipeline.tracker, self.folder, [*self.extra_sinks, *sinks_of(self.pipeline.settings)])
 
     def report(self) -> None:
         """Publishes, and tells `status` how things stand."""
