@@ -15,6 +15,7 @@ from typing import Self
 
 from zeek_bridge.drivers import snapshot
 from zeek_bridge.drivers.feed import Delivery, Feed
+from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents.output import Sink, sinks_of
 from zeek_bridge.incidents.publishing import publish
