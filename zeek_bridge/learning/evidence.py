@@ -59,6 +59,7 @@ class Evidence:
             merged = (
                 pl.concat([merged, *hits])
                 .filter(_is_latest_match())
+                .sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
                 .filter(pl.struct("uid", "signature_id").hash().is_first_distinct())
             )
             order = pl.int_range(pl.len()).over(pl.struct("episode", "signature_id").hash())
