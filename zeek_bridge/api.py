@@ -1,0 +1,119 @@
+"""Scores DataFrames of flows with a stored model version. docs/api.md is the manual."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import polars as pl
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.features.observer import Described, Observations, Observer
+from zeek_bridge.learning.model import Model
+from zeek_bridge.learning.verdicts import VERDICT
+from zeek_bridge.sensors.columns import READ_AS, column_of, convert
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.models import ModelShelf, read_model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SLICE_ROWS = 1 << 15  # A slice's features stay in the processor's cache from one step to the next.
+MAX_THREADS = 4  # Context is filled in by one thread, which more helpers than this would only wait for.
+
+SCORES = pl.Schema({"uid": pl.String, "verdict": VERDICT, "suspicion": pl.Float32, "novel": pl.Boolean})
+
+Frame = TypeVar("Frame")
+T = TypeVar("T")
+
+
+def load_model(source: str | os.PathLike[str], version: int | None = None) -> Model:
+    """The model version in use in a state folder, another version stored there, or a model file."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        model = read_model(path, str(path))
+        if version not in (None, model.version):
+            raise UserError(f"{path} holds model version {model.version}, not {version}")
+        return model
+    with StateFolder(path) as folder:
+        if version is None and not (version := folder.get("summary", {}).get("model_version")):
+            raise UserError(f"the state in {path} has no model yet; `zeek-bridge status` says why")
+        return ModelShelf(folder).load(version)
+
+
+def score(flows: Frame, model: Model) -> Frame:
+    """A row of SCORES for each row of `flows`, in the same order and the same kind of DataFrame."""
+    return Scorer(model).score(flows)
+
+
+class Scorer:
+    """Scores a log that comes in parts, remembering what each host did in the earlier ones.
+
+    `model` may be replaced between calls. One scorer serves one sensor, and one caller at a time.
+    """
+
+    def __init__(self, model: Model) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"the model must come from load_model, not be a {type(model).__name__}")
+        self.model = model
+        self._observer = Observer()
+
+    def score(self, flows: Frame) -> Frame:
+        if isinstance(flows, pl.DataFrame):
+            return self._score(flows)
+        import pandas as pd
+
+        if not isinstance(flows, pd.DataFrame):
+            raise TypeError(f"the flows must be a polars or pandas DataFrame, not a {type(flows).__name__}")
+        return self._score(_from_pandas(flows)).to_pandas().set_axis(flows.index)
+
+    def _score(self, flows: pl.DataFrame) -> pl.DataFrame:
+        # Only `observe` must see the flows in order. The steps before and after it run in other threads.
+        threads = min(MAX_THREADS, pl.thread_pool_size())
+        slices = flows.iter_slices(SLICE_ROWS) if len(flows) else [flows]
+        with ThreadPoolExecutor(threads, "score") as pool:
+            described = _map_ahead(pool, _Describer().describe, slices, threads)
+            observed = ((list(map(self._observer.observe, parts)), usable) for parts, usable in described)
+            return pl.concat(_map_ahead(pool, self._judge, observed, threads))
+
+    def _judge(self, observed: tuple[list[Observations], pl.Series]) -> pl.DataFrame:
+        parts, usable = observed
+        if not parts:
+            return SCORES.to_frame().clear(len(usable))
+        [flows] = parts
+        scores = self.model.score(flows.features, flows.behaviour)
+        columns = flows.flows["uid"], scores.named(), scores.suspicion, scores.novel
+        rows = pl.DataFrame(dict(zip(SCORES, columns, strict=True)))
+        return (
+            rows if usable.all() else rows.select(pl.all().gather((usable.cum_sum() - 1).set(~usable, None)))
+        )
+
+
+class _Describer(threading.local):
+    """An observer caches what it has seen of Zeek's texts, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self._observer = Observer()
+
+    def describe(self, rows: pl.DataFrame) -> tuple[list[Described], pl.Series]:
+        flows, usable = convert(rows.lazy(), rows.schema, sensor="")
+        return self._observer.describe(flows if usable.all() else flows.filter(usable)), usable
+
+
+def _map_ahead(pool: Executor, work: Callable[[Any], T], items: Iterable[Any], ahead: int) -> Iterator[T]:
+    """As `pool.map`, but with only so many results held at a time."""
+    running: deque[Future[T]] = deque()
+    for item in items:
+        running.append(pool.submit(work, item))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    yield from (future.result() for future in running)
+
+
+def _from_pandas(flows: "pd.DataFrame") -> pl.DataFrame:
+    # zat makes the time the index.
+    flows = flows.reset_index([name for name in flows.index.names if name in READ_AS.keys() - set(flows)])
+    return pl.from_pandas(flows[[name for name in flows if column_of(str(name)) in READ_AS]])
