@@ -96,9 +96,9 @@ class Pipeline:
             part = flows[start:stop]
             yield part, self._score(part, times[start:stop])
 
-    def add_labels(self, matches: pl.DataFrame) -> None:
+    def add_labels(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
         """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
-        hits = as_hits(matches, due=True)
+        hits = as_hits(matches, chance, due=True)
         self.learner.keep_hits(hits)
         self.learner.note_due(Evidence(hits=hits))
 

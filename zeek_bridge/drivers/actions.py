@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from zeek_bridge.drivers.export import in_ordinary_use
+from zeek_bridge.drivers.late_labels import kept_flows, take_labels
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.learning.learner import Update
@@ -41,7 +43,10 @@ def forget(
     return {"forgotten": removed} | asdict(session.pipeline.update_now(afresh=removed > 0))
 
 
-ACTIONS: dict[str, Callable[..., Any]] = {action.__name__: action for action in (update, roll_back, forget)}
+ACTIONS: dict[str, Callable[..., Any]] = {
+    action.__name__: action
+    for action in (update, roll_back, forget, kept_flows, take_labels, in_ordinary_use)
+}
 
 
 def begin(session: Session, action: str, arguments: dict[str, Any]) -> Callable[[], Any]:

@@ -1,0 +1,172 @@
+"""Lists of hostile addresses with dates, as a source of late labels."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from ipaddress import IPv6Address, ip_network
+from math import inf
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.table import INDEX
+from zeek_bridge.labels.dates import Dates
+from zeek_bridge.labels.matching import MATCHES, NO_MATCHES
+from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
+
+SIGNATURE_ID, SIGNATURE = OWN_SIGNATURE_IDS[0] - 1, "Listed hostile address"
+MAX_FILE_BYTES = 32 << 20
+MAX_HOST_BITS = {4: 24, 6: 112}  # No wider network is all hostile.
+
+_NAMES = {
+    "address": "(dst|src|dest|source)?(ip|addr|address|ipaddress|indicator|ioc|network|cidr|host)",
+    "first_seen": "first(seen)?|(valid)?from|since|start(date)?|(date)?added|date",
+    "last_seen": "last(seen|online)?|(valid)?(until|to)|end(date)?|expires|expiry",
+}
+_IPV4_MAPPED = 0xFFFF << 32
+# `network` is an address as a number, less its last `host_bits`.
+_ENTRIES = pl.Schema({"network": pl.UInt128, "host_bits": pl.UInt8, "since": pl.Float64, "until": pl.Float64})
+_Entry = tuple[int, int, float, float]
+
+
+class HostileList:
+    def __init__(self, entries: pl.DataFrame) -> None:
+        self._by_width = entries.partition_by("host_bits")
+
+    @classmethod
+    def read(cls, files: Sequence[Path], since: float | None = None, until: float | None = None) -> Self:
+        """`since` and `until` bound every entry, and date those that have no dates."""
+        frames = [pl.DataFrame(list(_entries(file, since)), _ENTRIES, orient="row") for file in files]
+        entries = pl.concat([_ENTRIES.to_frame(), *frames])
+        return cls(
+            entries.with_columns(pl.col("since").clip(since or 0), pl.col("until").clip(None, until or inf))
+        )
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_width))
+
+    def match(self, flows: Observations) -> pl.DataFrame:
+        """MATCHES of the flows to or from an address while it was listed.
+
+        The site's own hosts never match: most of their traffic is innocent even when they are infected, and
+        public block lists include the private networks.
+        """
+        if not self._by_width:
+            return NO_MATCHES
+        rows = flows.flows.with_columns(end=flows.end).with_row_index()
+        remote = pl.concat(
+            rows.select("index", "ts", "end", address=f"{side}_h").filter(
+                flows.features[:, INDEX[f"local_{side}"]] == 0
+            )
+            for side in ("orig", "resp")
+        )
+        listed = remote.join(self._listings(remote["address"].unique()), on="address")
+        during = listed.filter(pl.col("end") >= pl.col("since"), pl.col("ts") < pl.col("until"))
+        matches = flows.take(np.unique(during["index"].to_numpy())).with_columns(
+            alert=pl.col("uid").hash(),
+            alert_ts="ts",
+            signature_id=pl.lit(SIGNATURE_ID, pl.Int64),
+            signature=pl.lit(SIGNATURE),
+        )
+        return matches[MATCHES.names()]
+
+    def _listings(self, addresses: pl.Series) -> pl.DataFrame:
+        numbers = _numbers(addresses)
+        return pl.concat(
+            pl.DataFrame(addresses)
+            .with_columns(network=numbers // pl.Series([1 << entries.item(0, "host_bits")], dtype=pl.UInt128))
+            .join(entries, on="network")
+            for entries in self._by_width
+        )
+
+
+def _numbers(addresses: pl.Series) -> pl.Series:
+    """Null for text that is no address."""
+    octets = addresses.str.split_exact(".", 3).struct.unnest().cast(pl.UInt8, strict=False).cast(pl.UInt128)
+    numbers = sum((octet * 256 ** (3 - place) for place, octet in enumerate(octets)), _IPV4_MAPPED)
+    ipv6 = addresses.str.contains(":", literal=True).arg_true()
+    return pl.Series(numbers).scatter(ipv6, pl.Series(map(_ipv6_number, addresses[ipv6]), dtype=pl.UInt128))
+
+
+def _ipv6_number(text: str) -> int | None:
+    with suppress(ValueError):
+        return int(IPv6Address(text))
+    return None
+
+
+def _entries(file: Path, since: float | None) -> Iterator[_Entry]:
+    try:
+        rows = list(_rows(file))
+    except csv.Error as error:
+        raise UserError(f"{file} is not CSV: {error}") from error
+    if not rows:
+        raise UserError(f"{file} lists no address")
+    dates = Dates(row.get(name, "") for _, row in rows for name in ("first_seen", "last_seen"))
+    for line, row in rows:
+        try:
+            yield *_network(row.get("address", "")), *_period(row, dates, since)
+        except ValueError as error:
+            raise UserError(f"{file}, line {line}: {error}") from error
+
+
+def _period(row: dict[str, str], dates: Dates, since: float | None) -> tuple[float, float]:
+    first = dates.span(row["first_seen"])[0] if row.get("first_seen") else since
+    last = dates.span(row["last_seen"])[1] if row.get("last_seen") else inf
+    if first is None:
+        raise ValueError("addresses change hands, so say since when: in a first_seen column, or with --since")
+    if row.get("first_seen") and last <= first:
+        raise ValueError(f"last_seen {row['last_seen']!r} is before first_seen {row['first_seen']!r}")
+    return first, last
+
+
+def _network(text: str) -> tuple[int, int]:
+    try:
+        network = ip_network(text.replace("[.]", "."), strict=False)
+    except ValueError:
+        raise ValueError(f"{text[:80]!r} is not an address or a network") from None
+    if (host_bits := network.max_prefixlen - network.prefixlen) > MAX_HOST_BITS[network.version]:
+        raise ValueError(f"the network {network} is too wide to be all hostile")
+    return (int(network.network_address) + _IPV4_MAPPED * (network.version == 4)) >> host_bits, host_bits
+
+
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The cells under the header, by our names for their columns. With no header, each line is an address."""
+    lines = _lines(file)
+    for start, line in enumerate(lines[:100], 1):
+        for separator in ",;\t|":
+            header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+            names = [_column_of(cell) for cell in header]
+            if "address" not in names:
+                continue
+            if any(name and names.count(name) > 1 for name in names):
+                raise UserError(f"{file}, line {start}: keep one column each of {', '.join(_NAMES)}")
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells) and not cells[0].startswith("#") and cells != header:
+                    yield start + reader.line_num, dict(zip(names, cells, strict=False))
+            return
+    for number, line in enumerate(lines, 1):
+        if address := re.split("#|^;| ;", line)[0].strip():
+            yield number, {"address": address}
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{file} is over {MAX_FILE_BYTES >> 20} MB; split it")
+        return file.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file}: save it as CSV in UTF-8") from error
+
+
+def _column_of(title: str) -> str:
+    plain = re.sub("[^a-z0-9]", "", title.lower()).removesuffix("utc")
+    return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, plain)), "")

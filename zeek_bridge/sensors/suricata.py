@@ -1,0 +1,81 @@
+"""Runs Suricata over capture files. It never touches an interface, or the live sensor's logs."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.sensors.complaints import Complaints
+
+# Each key replaces that of the site's suricata.yaml, whose networks and rules stay in force. Its outputs
+# may name the live logs, and its other settings may delete captures or wait for more.
+_OVERRIDES = """%YAML 1.1
+---
+outputs:
+  - eve-log: {enabled: yes, filename: eve.json, types: [{alert: {metadata: yes}}]}
+logging: {default-log-level: notice, outputs: [{console: {enabled: yes, type: json}}]}
+stats: {enabled: no}
+unix-command: {enabled: no}
+pcap-file: {checksum-checks: no}
+"""
+_READ_FILES = re.compile(r"read (\d+) files?, ")
+_NO_RULES = re.compile(r"no rules? (were|was) loaded|No signatures supplied", re.IGNORECASE)
+
+
+@contextmanager
+def scanned(captures: Sequence[Path], rules: Sequence[Path], config: Path | None) -> Iterator[list[str]]:
+    """EVE files with the alerts on each capture or folder of captures. Without `rules`, the site's apply."""
+    if not captures:
+        yield []
+        return
+    if not (program := shutil.which("suricata")):
+        raise UserError("reading captures needs Suricata 7 or later, and `suricata` is not on the PATH")
+    for path in filter(None, (*captures, *rules, config)):
+        if not path.exists():
+            raise UserError(f"cannot read {path}: there is no such file or folder")
+    with TemporaryDirectory(prefix="zeek-bridge-") as name:
+        scratch = Path(name)
+        (overrides := scratch / "overrides.yaml").write_text(_OVERRIDES)
+        # One thread sees the packets in order, so rules with thresholds hit the same flows every time.
+        command: list[str | Path] = [program, "--include", overrides, "--runmode", "single", "-k", "none"]
+        command += ["--set", "datasets.rules.allow-write=false"]
+        if config:
+            command += ["-c", config]
+        if rules:
+            (joined := scratch / "given.rules").write_bytes(b"\n".join(map(Path.read_bytes, rules)))
+            command += ["-S", joined, "--init-errors-fatal"]
+        outputs = [scratch / str(number) for number in range(len(captures))]
+        for capture, output in zip(captures, outputs, strict=True):
+            output.mkdir()
+            _run([*command, "-l", output, "-r", capture.absolute()], capture)
+        yield [str(output / "eve.json") for output in outputs]
+
+
+def _run(command: list[str | Path], capture: Path) -> None:
+    """Suricata exits with 0 even if it had no rules or could read nothing, so its messages decide."""
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+    )
+    notices, errors = (list(map(_message, text.splitlines())) for text in (done.stdout, done.stderr))
+    if not done.returncode and any(map(_NO_RULES.search, notices)):
+        raise UserError("Suricata loaded no rules; run suricata-update, or name a file of rules with --rules")
+    files_read = sum(int(found[1]) for found in map(_READ_FILES.search, notices) if found)
+    if done.returncode or not files_read:
+        cause = "; ".join(errors[:2]) or (f"exit code {done.returncode}" if done.returncode else "no capture")
+        raise UserError(f"Suricata could not scan {capture}: {cause}")
+    complaints = Complaints()
+    for error in errors:
+        complaints.warn("Suricata says", error)
+
+
+def _message(line: str) -> str:
+    """Lines are plain text until Suricata has read its settings."""
+    try:
+        return json.loads(line)["engine"]["message"]
+    except ValueError:
+        return line
