@@ -108,6 +108,8 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         teaching = filled("{alerts_teaching} teach, of which {alerts_matched} matched a flow")
         yield "Alerts", f"{counts['alerts_read']} read: {teaching}"
         yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
+        yield "Incidents", _incidents(status["incidents"])
+        yield "  latest day", _incidents(status["incidents_last_day"])
     if outages := list(_outages(status)):
         yield "Suricata", "; ".join(outages)
     yield "Skipped", filled("{bad_lines} bad lines, {gaps} gaps")
@@ -128,6 +130,12 @@ def _model(status: dict[str, Any]) -> str:
         f"version {status['model_version']}{age}"
         + ", rolled back: `update` resumes learning" * status["rolled_back"]
     )
+
+
+def _incidents(counts: dict[str, int]) -> str:
+    template = "{incidents:,} ({model_only:,} by the model alone): {sent:,} sent, {held:,} over the budget"
+    others = ((counts["dismissed"], "dismissed"), (counts["not_kept"], "only counted"))
+    return template.format_map(counts) + "".join(f"; {count:,} more {how}" for count, how in others if count)
 
 
 def _outages(status: dict[str, Any]) -> Iterator[str]:

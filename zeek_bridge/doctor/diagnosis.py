@@ -15,7 +15,7 @@ from zeek_bridge.labels.policy import Policy
 from zeek_bridge.sensors.conn import ConnParser
 from zeek_bridge.sensors.discovery import is_pipe
 from zeek_bridge.sensors.eve import EveParser
-from zeek_bridge.settings import Settings
+from zeek_bridge.settings import Settings, is_topic
 
 
 def with_logs_found(settings: Settings) -> Settings:
@@ -49,14 +49,16 @@ def diagnose(settings: Settings, now: float) -> Iterator[Finding]:
         yield clocks.check_recency(ZEEK.name, flows.select(clocks.END).to_series(), now)
     if eve and len(events.activity):
         yield clocks.check_recency(SURICATA.name, events.activity["ts"], now)
-    if len(flows) and len(alerts):
+    if conn and len(flows) and len(alerts):
         yield clocks.check_skew(flows, alerts)
-        yield labels.check_matches(flows, alerts, now)
+        yield labels.check_matches(flows, alerts, now, is_cut=conn.is_cut)
     if eve:
         yield labels.check_teachers(alerts, policy)
     if eve and len(flows):
         yield from labels.check_outages(flows, events.activity)
     yield disk.check_disk(settings.state, settings.max_disk)
+    if settings.incidents_file:
+        yield disk.check_output(settings.incidents_file)
 
 
 def _sample(sensor: Sensor, patterns: Sequence[str]) -> Generator[Finding, None, Sample | None]:
@@ -69,8 +71,9 @@ def _sample(sensor: Sensor, patterns: Sequence[str]) -> Generator[Finding, None,
     named = []
     for given in patterns:
         pattern = places.absolute(given)
-        if is_pipe(given):
-            yield Finding.warning("logs", f"{given} is a pipe, whose records a check would use up", name_it)
+        if is_pipe(given) or is_topic(given):
+            fix = f"to check its records, name the sensor's own files with --{sensor.setting}"
+            yield Finding.warning("logs", f"{given} is not a file, so it is not checked", fix)
         elif barrier := access.first_barrier(Path(pattern)):
             yield access.refusal(barrier)
         elif found := places.newest_files(sensor, pattern):
@@ -90,7 +93,7 @@ def _sample(sensor: Sensor, patterns: Sequence[str]) -> Generator[Finding, None,
     except UserError as error:
         yield Finding.problem("logs", str(error), f"give --{sensor.setting} a {wanted}")
         return None
-    if not sample.files:
+    if not sample.blocks:
         fix = f"see that {sensor.name} is running and sees traffic, or {name_it}"
         yield Finding.problem("logs", f"found no records of a {wanted} in {', '.join(named)}", fix)
         return None

@@ -44,3 +44,12 @@ def check_disk(state: Path, max_disk: int) -> Finding:
     if free < wanted + max_disk - used:
         return Finding.warning("disk", f"{summary}, which may grow to {size(max_disk)}", "lower `max_disk`")
     return Finding.ok("disk", summary)
+
+
+def check_output(file: Path) -> Finding:
+    """Rotation renames the file, so its folder must be writable too."""
+    folder, user = file.absolute().parent, user_name(os.geteuid())
+    if may(folder, os.W_OK | os.X_OK) and (may(file, os.W_OK) or not may(file, os.F_OK)):
+        return Finding.ok("output", f"incidents go to {file}")
+    fix = f"give it a folder of its own, made with `sudo install -d -o {user}`"
+    return Finding.problem("output", f"{user} cannot write {file}", fix)

@@ -15,12 +15,16 @@ from zeek_bridge.wording import span, utc
 GOOD_SHARE, POOR_SHARE = 0.8, 0.2
 MIN_ALERTS = 10  # Fewer may all be on flows that are still open.
 OPEN_FLOWS_S = 300  # Zeek writes a flow once it has ended, or been idle this long.
+FIRST_FLOWS = 20
 LISTED_SIGNATURES = 10
 
 
-def check_matches(flows: pl.DataFrame, alerts: pl.DataFrame, now: float) -> Finding:
+def check_matches(flows: pl.DataFrame, alerts: pl.DataFrame, now: float, *, is_cut: bool) -> Finding:
     """Judges only the alerts whose flows the sample should hold."""
-    first, last = extent(flows.select(END).to_series())
+    ends = flows.select(END).to_series()
+    first, last = extent(ends)
+    if is_cut:  # Idle flows are written late, so the earliest end lies before the cut.
+        first = extent(ends.head(FIRST_FLOWS))[1]
     last = min(last, max(now - OPEN_FLOWS_S, (first + last) / 2))
     during = pl.col("ts").is_between(first - CLOCK_SKEW_S, last + CLOCK_SKEW_S)
     waiting = alert_ids(alerts.drop_nulls("src_ip").filter(during)).unique("alert")

@@ -19,8 +19,8 @@ MAX_UNPACKED_BYTES = 512 << 20  # A gzip file's end can only be reached from its
 @dataclass
 class Sample:
     blocks: list[Block] = field(default_factory=list)  # Newest first.
-    files: list[str] = field(default_factory=list)
     text_bytes: int = 0
+    is_cut: bool = False  # Whether older records were left unread.
 
 
 def read_sample(kind: Kind, newest_first: Sequence[str], named: Sequence[str]) -> Sample:
@@ -40,9 +40,9 @@ def read_sample(kind: Kind, newest_first: Sequence[str], named: Sequence[str]) -
             lines, is_whole = _last_records(content, head, SAMPLE_BYTES - sample.text_bytes, Path(path))
         logs.add(head.fingerprint)
         sample.blocks.append(Block(bytes(head.header), lines))
-        sample.files.append(path)
         sample.text_bytes += len(lines)
-        if not is_whole or len(logs) == MAX_LOGS or sample.text_bytes >= SAMPLE_BYTES:
+        sample.is_cut = not is_whole or len(logs) == MAX_LOGS or sample.text_bytes >= SAMPLE_BYTES
+        if sample.is_cut:
             break
     return sample
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ByteSize
 from zeek_bridge.doctor.places import absolute
 from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.discovery import STDIN
-from zeek_bridge.settings import PREFIX, Settings, seconds
+from zeek_bridge.settings import PREFIX, Settings, is_topic, seconds
 
 _HEADING = f"""\
 # Settings of zeek-bridge. Options and {PREFIX}* variables take precedence over this file.
@@ -36,7 +36,9 @@ def settings_text(settings: Settings) -> str:
         if isinstance(value, Path):
             value = value.absolute()
         elif name in ("zeek", "eve"):
-            value = [pattern if pattern == STDIN else absolute(pattern) for pattern in value]
+            value = [
+                pattern if pattern == STDIN or is_topic(pattern) else absolute(pattern) for pattern in value
+            ]
         if name in settings.model_fields_set and value not in (None, []):
             line = f"{name} = {as_toml(name, value)}"
         else:

@@ -33,6 +33,7 @@ GAUGES = {
     "disk_free_bytes": "Free space on the state's disk",
     "disk_wanted_bytes": "The least free space that is healthy",
 }
+INCIDENTS = "zeek_bridge_incidents_last_day"
 
 
 def metric_name(key: str) -> str:
@@ -53,6 +54,10 @@ class StatusCollector(Collector):
             for key, meaning in meanings.items():
                 if (value := status.get(key)) is not None:
                     yield family(metric_name(key), meaning, value=float(value))
+        incidents = GaugeMetricFamily(INCIDENTS, "Incidents active in the latest day", labels=["kind"])
+        for kind, count in status.get("incidents_last_day", {}).items():
+            incidents.add_metric(["all" if kind == "incidents" else kind], count)
+        yield incidents
 
 
 @contextmanager

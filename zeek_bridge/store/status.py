@@ -5,6 +5,7 @@ import shutil
 import time
 from typing import Any
 
+from zeek_bridge.incidents.store import incident_counts
 from zeek_bridge.store import health, history
 from zeek_bridge.store.folder import StateFolder
 
@@ -51,6 +52,8 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
         "disk_free_bytes": disk.free,
         "disk_wanted_bytes": health.wanted_free_bytes(disk.total),
         "waiting_for": None if status["model_version"] else _waiting_for(status),
+        "incidents": incident_counts(folder.db),
+        "incidents_last_day": incident_counts(folder.db, (log_time or 0) - 86400),
         "drift": history.drift(folder.db, (log_time or 0) - DRIFT_DAYS * 86400),
     }
     problems = list(health.problems(status))
