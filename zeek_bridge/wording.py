@@ -17,3 +17,8 @@ def size(count_bytes: float) -> str:
 
 def utc(epoch_s: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return time.strftime(pattern, time.gmtime(epoch_s))
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a log cannot steer a terminal or a page."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -6,12 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from zeek_bridge.wording import printable as printable
 from zeek_bridge.wording import utc as utc
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a log cannot steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def show(line: str = "") -> None:

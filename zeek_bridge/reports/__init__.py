@@ -1,0 +1,1 @@
+"""Self-contained HTML pages with plots, and the report on a period."""
