@@ -13,7 +13,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.complaints import Complaints
 
 # Each key replaces that of the site's suricata.yaml, whose networks and rules stay in force. Its outputs
-# may name the live logs, and its other settings may delete captures or wait for more.
+# may name the live logs.
 _OVERRIDES = """%YAML 1.1
 ---
 outputs:
@@ -21,8 +21,10 @@ outputs:
 logging: {default-log-level: notice, outputs: [{console: {enabled: yes, type: json}}]}
 stats: {enabled: no}
 unix-command: {enabled: no}
-pcap-file: {checksum-checks: no}
 """
+# These may destroy captures, wait for more, or write the live sensor's files. An included file cannot
+# replace `pcap-file`, because naming a capture makes that key final.
+_SWITCHED_OFF = ("pcap-file.delete-when-done", "pcap-file.continuous", "datasets.rules.allow-write")
 _READ_FILES = re.compile(r"read (\d+) files?, ")
 _NO_RULES = re.compile(r"no rules? (were|was) loaded|No signatures supplied", re.IGNORECASE)
 
@@ -43,7 +45,7 @@ def scanned(captures: Sequence[Path], rules: Sequence[Path], config: Path | None
         (overrides := scratch / "overrides.yaml").write_text(_OVERRIDES)
         # One thread sees the packets in order, so rules with thresholds hit the same flows every time.
         command: list[str | Path] = [program, "--include", overrides, "--runmode", "single", "-k", "none"]
-        command += ["--set", "datasets.rules.allow-write=false"]
+        command += [word for key in _SWITCHED_OFF for word in ("--set", f"{key}=false")]
         if config:
             command += ["-c", config]
         if rules:
