@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from zeek_bridge.cli import cluster, doctor, evaluate, learn, read, rescan, status
+from zeek_bridge.cli import cluster, doctor, evaluate, explain, incidents, learn, read, rescan, status, steer
 from zeek_bridge.cli.terminal import printable, tell
 from zeek_bridge.errors import UserError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (doctor, read, status, learn, rescan, evaluate, cluster):
+for commands in (doctor, read, status, incidents, explain, steer, learn, rescan, evaluate, cluster):
     app.add_typer(commands.app)
 
 

@@ -1,4 +1,4 @@
-"""What commands can have done to a state. Arguments and results are JSON, for they may travel to the daemon."""
+"""What commands can have done to a state. Arguments and results are JSON, to travel to the daemon."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from zeek_bridge.drivers import steering
 from zeek_bridge.drivers.export import in_ordinary_use
 from zeek_bridge.drivers.late_labels import kept_flows, take_labels
 from zeek_bridge.drivers.session import Session
@@ -32,7 +33,7 @@ def roll_back(session: Session, version: int) -> dict[str, Any]:
 def forget(
     session: Session, signature_ids: list[int], since: float | None, until: float | None
 ) -> dict[str, Any]:
-    """Removes the labels of some signatures, or all the evidence of a period, or their overlap, and rebuilds."""
+    """Removes some signatures' labels, or all of a period's evidence, or their overlap, and rebuilds."""
     period = since or 0.0, float("inf") if until is None else until
     named = pl.col("signature_id").is_in(signature_ids) if signature_ids else pl.lit(True)
     during = pl.col("end").is_between(*period)
@@ -45,7 +46,7 @@ def forget(
 
 ACTIONS: dict[str, Callable[..., Any]] = {
     action.__name__: action
-    for action in (update, roll_back, forget, kept_flows, take_labels, in_ordinary_use)
+    for action in (update, roll_back, forget, kept_flows, take_labels, in_ordinary_use, *steering.ACTIONS)
 }
 
 

@@ -17,6 +17,7 @@ from zeek_bridge.drivers import snapshot
 from zeek_bridge.drivers.feed import Delivery, Feed
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations
+from zeek_bridge.incidents import allowlist, rulings
 from zeek_bridge.incidents.output import Sink, sinks_of
 from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
@@ -48,6 +49,7 @@ class Session:
         self.backlog_bytes = 0
         self._pickled_method: bytes | None = None
         self.extra_sinks: list[Sink] = []
+        self.take_guidance()
         self._restore()
         self.pipeline.configure(settings, policy)
 
@@ -89,6 +91,11 @@ class Session:
         pipeline.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
         self.positions.advance(delivery.source, batch.positions)
         self.backlog_bytes, self.unsaved = delivery.backlog_bytes, True
+
+    def take_guidance(self) -> None:
+        """Puts the analysts' labels and the allowlist, as they stand in the database, into effect."""
+        self.pipeline.learner.guidance = rulings.guidance(self.folder.db)
+        self.pipeline.tracker.allowing = allowlist.unreported_flows(allowlist.entries(self.folder.db))
 
     def publish(self) -> None:
         """Sends out new incidents. Those that the disk refuses go out at the next call."""

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.context import EPISODE_S
 from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.incidents.ranking import CRITICAL, DAY_S, HIGH, LOW, MEDIUM
+from zeek_bridge.incidents.ranking import CRITICAL, DAY_S, FAIR_SAMPLES, HIGH, LOW, MEDIUM
 
 SLOTS, WAYS = 1 << 16, 4
 MAX_SIGNATURES = 4
-# An incident keeps its first sample flows for good, and its latest in rotation.
-FIRST_SAMPLES, LATEST_SAMPLES = 8, 4
+# Of the fair samples, the latest take turns in a few places. So do flows to new ports, and to new hosts.
+ROTATING_SAMPLES = 3
+_FAIR, _NEW_PORT, _NEW_HOST = range(3)
 PERSISTENT_SPELLS, INTENSE_FLOWS = 6, 100
 # Once the day's budget is spent, each level may still send this share of it, less what its betters sent.
 _RESERVE = (0.0, 0.3, 1.0, 1.0)
@@ -36,7 +37,7 @@ ENTRY = np.dtype(
         ("signatures", np.int64, MAX_SIGNATURES),  # Of Suricata's alerts on its flows; 0 where unused.
         ("opened_day", np.int32),
         ("spells", np.int32),  # Ten-minute periods in which it was active.
-        ("samples", np.int32),
+        ("samples", np.int32, 3),  # How many have been taken: fair ones, of new ports, and of new hosts.
         ("model_version", np.int32),
         ("level", np.uint8),
         ("local", np.bool_),
@@ -100,9 +101,9 @@ def _open(entry: np.record, key: np.uint64, end: float) -> None:
     entry.serial = np.int64(mix(key, entry.opened_day))
     entry.first_seen = entry.last_seen = end
     entry.sent_at, entry.spells = -1, 1
-    entry.flows = entry.hosts = entry.ports = entry.samples = 0
+    entry.flows = entry.hosts = entry.ports = 0
     entry.local = entry.served = entry.kept = False
-    entry.signatures[:] = 0
+    entry.signatures[:], entry.samples[:] = 0, 0
 
 
 @njit(inline="always")
@@ -122,6 +123,14 @@ def _spend(sent: NDArray[np.int64], level: int, new: bool, budget: int) -> bool:
     granted = total < budget or no_lower < budget * _RESERVE[level]
     sent[grade] += granted
     return granted
+
+
+@njit(inline="always")
+def _next_place(taken: NDArray[np.int32], kind: int) -> int:
+    number = taken[kind]
+    taken[kind] += 1
+    rotating = FAIR_SAMPLES + (kind - 1) * ROTATING_SAMPLES + number % ROTATING_SAMPLES
+    return min(number, rotating) if kind == _FAIR else rotating
 
 
 @njit(inline="always")
@@ -162,8 +171,9 @@ def enter(
             tally.opened += 1
 
         ports = entry.ports | _bit(mix(np.uint64(1), attacks.port[i]))
-        new_port, entry.ports = ports != entry.ports, ports
-        entry.hosts |= _bit(attacks.responder[i])
+        hosts = entry.hosts | _bit(attacks.responder[i])
+        novelty = _NEW_PORT if ports != entry.ports else _NEW_HOST if hosts != entry.hosts else _FAIR
+        entry.ports, entry.hosts = ports, hosts
         entry.flows += 1
         entry.local |= attacks.local[i]
         entry.served |= attacks.served[i]
@@ -180,10 +190,9 @@ def enter(
             tally.kept[entry.level] += 1
         changed[slot] = entry.kept
 
-        doubled = entry.flows & (entry.flows - 1) == 0
-        if entry.kept and (send or admitted or doubled or (new_port and entry.samples < FIRST_SAMPLES)):
-            place = min(entry.samples, FIRST_SAMPLES + entry.samples % LATEST_SAMPLES)
-            entry.samples += 1
+        fair = send or admitted or entry.flows & (entry.flows - 1) == 0
+        if entry.kept and (fair or novelty != _FAIR):
+            place = _next_place(entry.samples, _FAIR if fair else novelty)
             notes[count].flow, notes[count].place, notes[count].send, states[count] = i, place, send, entry
             count += 1
     return count

@@ -4,11 +4,12 @@ import json
 import sqlite3
 from collections.abc import Sequence
 
+from zeek_bridge.incidents import allowlist
 from zeek_bridge.incidents.events import as_event
 from zeek_bridge.incidents.output import Sink
 from zeek_bridge.incidents.ranking import DAY_S
-from zeek_bridge.incidents.samples import as_json
-from zeek_bridge.incidents.tracker import SAMPLES, News, Tracker
+from zeek_bridge.incidents.samples import SAMPLES, as_json
+from zeek_bridge.incidents.tracker import News, Tracker
 from zeek_bridge.store.folder import StateFolder
 
 MAX_INCIDENTS, MAX_DAYS = 50_000, 1000
@@ -21,10 +22,14 @@ def publish(tracker: Tracker, folder: StateFolder, sinks: Sequence[Sink]) -> Non
     with folder.transaction() as db:
         _store_samples(db, news)
         _store_totals(db, news)
-        events = [as_event(incident) for incident in news.outgoing if not _is_dismissed(db, incident["id"])]
+        if db.execute("SELECT 1 FROM allowlist WHERE no_report AND signature_id IS NOT NULL").fetchone():
+            alerted = [serial for serial, state in news.incidents.items() if state["signatures"]]
+            allowlist.apply_to_stored(db, alerted)
+        outgoing = [incident for incident in news.outgoing if not _is_dismissed(db, incident["id"])]
+        db.executemany("UPDATE incidents SET sent_at = :last_seen WHERE id = :id", outgoing)
         if len(news.samples):
             _prune(db)
-    if events:
+    if events := list(map(as_event, outgoing)):
         for sink in sinks:
             sink(events)
     tracker.mark_published()
@@ -54,7 +59,6 @@ def _store_totals(db: sqlite3.Connection, news: News) -> None:
             last_seen = max(:last_seen, last_seen), log_time = :log_time, flows = max(:flows, flows),
             spells = max(:spells, spells), level = max(:level, level), model_version = :model_version,
             pattern = CASE WHEN :flows >= flows THEN :pattern ELSE pattern END,
-            sent_at = coalesce(:sent_at, sent_at),
             signatures = coalesce(nullif(:signatures, '[]'), signatures)
         WHERE serial = :serial""",
         (state | {"signatures": json.dumps(state["signatures"])} for state in news.incidents.values()),

@@ -6,6 +6,9 @@ DAY_S = 86400
 LOW, MEDIUM, HIGH, CRITICAL = range(4)
 LEVELS = ("low", "medium", "high", "critical")
 
+# An incident's sample flows have numbered places: first a fair draw, then those that brought something new.
+FAIR_SAMPLES = 12
+
 MANY = 8  # Hosts or ports.
 
 

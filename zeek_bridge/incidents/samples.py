@@ -1,4 +1,4 @@
-"""Observed flows as rows of the database: JSON objects, one to a flow."""
+"""Observed flows as the database holds them: lines of JSON."""
 
 import json
 import sqlite3
@@ -6,23 +6,40 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from zeek_bridge.incidents.tracker import SAMPLES
+from zeek_bridge.features.observer import OBSERVED
+
+# A sample flow, with the model version that judged it, and its place among its incident's samples.
+SAMPLES = pl.Schema({**OBSERVED, "model_version": pl.Int64, "place": pl.Int64})
 
 
 def as_json(flows: pl.DataFrame, schema: pl.Schema) -> list[str]:
     return flows.select(schema.names()).write_ndjson().split("\n")[:-1]
 
 
-def from_json(texts: Iterable[str], schema: pl.Schema) -> pl.DataFrame:
-    return pl.from_dicts([json.loads(text) for text in texts], schema)
+def from_json(lines: Iterable[str], schema: pl.Schema) -> pl.DataFrame:
+    if not (text := "\n".join(lines)):
+        return schema.to_frame()
+    return pl.read_ndjson(text.encode(), schema={**schema, "features": pl.List(pl.UInt16)}).cast(schema)
 
 
 def sample_flows(db: sqlite3.Connection, ids: Sequence[str]) -> pl.DataFrame:
     """The SAMPLES of these incidents, each with its `incident`, in order of time."""
-    rows = db.execute(
-        "SELECT incident, flow FROM incident_flows WHERE incident IN (SELECT value FROM json_each(?))",
-        (json.dumps(list(ids)),),
-    ).fetchall()
-    owners = pl.Series("incident", [row["incident"] for row in rows], pl.String)
-    flows = from_json((row["flow"] for row in rows), SAMPLES).with_columns(owners)
-    return flows.sort("end", maintain_order=True)
+    return _looked_up(db, "incident", ids, SAMPLES).rename({"subject": "incident"}).sort("end", "place")
+
+
+def flows_named(db: sqlite3.Connection, subjects: Sequence[str]) -> pl.DataFrame:
+    """Incidents' sample flows, as OBSERVED, each with the `subject` that names it or its incident."""
+    return pl.concat(_looked_up(db, column, subjects, OBSERVED) for column in ("incident", "uid"))
+
+
+def flow_of_incident(db: sqlite3.Connection, uid: str) -> tuple[str, pl.DataFrame] | None:
+    """The id of the incident that has this flow among its SAMPLES, and the flow."""
+    row = db.execute("SELECT incident, flow FROM incident_flows WHERE uid = ?", (uid,)).fetchone()
+    return (row["incident"], from_json([row["flow"]], SAMPLES)) if row else None
+
+
+def _looked_up(db: sqlite3.Connection, column: str, values: Sequence[str], schema: pl.Schema) -> pl.DataFrame:
+    query = f"SELECT value, flow FROM json_each(?) JOIN incident_flows ON value = {column}"
+    rows = db.execute(query, (json.dumps(list(values)),)).fetchall()
+    flows = from_json((row["flow"] for row in rows), schema)
+    return flows.with_columns(pl.Series("subject", [row["value"] for row in rows], pl.String))

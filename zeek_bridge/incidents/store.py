@@ -4,17 +4,26 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from zeek_bridge.incidents.ranking import DAY_S, LEVELS
+from zeek_bridge.incidents.ranking import DAY_S, FAIR_SAMPLES, LEVELS
 
 Incident = dict[str, Any]
 
 _DISMISSED = "(allowed_by IS NOT NULL AND label IS NULL OR label IS 'normal')"
 # By the clock too, or a flow from the far future would keep its incident current for ever.
 _IN_PERIOD = f"min(last_seen, log_time + {DAY_S}) >= :since AND first_seen < :until"
-_RANKED = "level DESC, spells DESC, flows DESC, last_seen DESC, id"
+_RECENT_S = 7 * DAY_S
+
+
+class Filter(NamedTuple):
+    source: IPv4Network | IPv6Network | None = None
+    level: int = 0  # At least.
+    alerted: bool | None = None
+    held: bool = False  # Only those that were not sent.
+    dismissed: bool = False  # Those too.
 
 
 def incident_counts(db: sqlite3.Connection, since: float = 0, until: float | None = None) -> dict[str, int]:
@@ -36,26 +45,23 @@ def incident_counts(db: sqlite3.Connection, since: float = 0, until: float | Non
 
 
 def list_incidents(
-    db: sqlite3.Connection,
-    since: float = 0,
-    until: float | None = None,
-    *,
-    limit: int | None = None,
-    dismissed: bool = False,
+    db: sqlite3.Connection, since: float = 0, until: float | None = None, *, limit: int | None = None
 ) -> list[Incident]:
     """Those active in a period, the most serious first, each with its `typical` flow."""
-    rows = islice(ranked(db, since, until, dismissed=dismissed), limit)
-    return [describe(db, row) for row in rows]
+    return [describe(db, row) for row in islice(_ranked(db, since, until, Filter()), limit)]
 
 
-def ranked(
-    db: sqlite3.Connection, since: float, until: float | None, *, dismissed: bool
-) -> Iterator[sqlite3.Row]:
-    return db.execute(
-        f"SELECT * FROM labelled_incidents WHERE {_IN_PERIOD} AND (:dismissed OR NOT {_DISMISSED})"
-        f" ORDER BY {_RANKED}",
-        _period(since, until) | {"dismissed": dismissed},
-    )
+def top_of_each_kind(
+    db: sqlite3.Connection, since: float, until: float | None, wanted: Filter, limit: int | None
+) -> tuple[list[Incident], int]:
+    """The same, up to `limit` that Suricata saw and as many that it did not; and how many more there are."""
+    seen: Counter[bool] = Counter()
+    listed = []
+    for row in _ranked(db, since, until, wanted):
+        seen[kind := row["signatures"] == "[]"] += 1
+        if limit is None or seen[kind] <= limit:
+            listed.append(describe(db, row))
+    return listed, seen.total() - len(listed)
 
 
 def confirmed_incidents(db: sqlite3.Connection) -> list[Incident]:
@@ -69,12 +75,12 @@ def find_incident(db: sqlite3.Connection, id: str) -> Incident | None:
     return describe(db, row) if row else None
 
 
-def samples_of(db: sqlite3.Connection, id: str) -> list[dict[str, Any]]:
+def samples_of(db: sqlite3.Connection, id: str, *, fair: bool = False) -> list[dict[str, Any]]:
     """The fields of an incident's sample flows, as in FLOWS, with `end` and `model_version`. Oldest first."""
     rows = db.execute(
         "SELECT json_remove(flow, '$.features', '$.behaviour', '$.episode', '$.rank', '$.place')"
-        " FROM incident_flows WHERE incident = ?",
-        (id,),
+        " FROM incident_flows WHERE incident = ? AND (place < ? OR NOT ?)",
+        (id, FAIR_SAMPLES, fair),
     )
     return sorted((json.loads(flow) for (flow,) in rows), key=lambda flow: flow["end"])
 
@@ -86,8 +92,29 @@ def describe(db: sqlite3.Connection, row: sqlite3.Row) -> Incident:
         "level": LEVELS[row["level"]],
         "signatures": signatures,
         "suricata_alerted": bool(signatures),
-        "typical": _typical(samples_of(db, row["id"])),
+        "typical": _typical(samples_of(db, row["id"], fair=True)),
     }
+
+
+def _ranked(
+    db: sqlite3.Connection, since: float, until: float | None, wanted: Filter
+) -> Iterator[sqlite3.Row]:
+    rows = db.execute(
+        f"""SELECT * FROM labelled_incidents
+        WHERE {_IN_PERIOD} AND level >= :level AND (:dismissed OR NOT {_DISMISSED})
+            AND (NOT :held OR sent_at IS NULL) AND (:alerted IS NULL OR :alerted = (signatures != '[]'))
+        ORDER BY level DESC, log_time > (SELECT max(log_time) FROM incidents) - {_RECENT_S} DESC,
+            spells DESC, flows DESC, last_seen DESC, id""",
+        _period(since, until) | wanted._asdict(),
+    )
+    return (row for row in rows if wanted.source is None or _is_within(row["orig_h"], wanted.source))
+
+
+def _is_within(address: str, network: IPv4Network | IPv6Network) -> bool:
+    try:
+        return ip_address(address) in network
+    except ValueError:
+        return False
 
 
 def _typical(flows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Groups each originator's attack verdicts until it is quiet for a day: a scan or a beacon is one incident."""
+"""Groups an originator's attack verdicts until it is quiet for a day: a scan or a beacon is one incident."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, text_keys
-from zeek_bridge.features.observer import OBSERVED, Observations
+from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.ranking import DAY_S, pattern
@@ -26,8 +26,6 @@ MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the olde
 _UNLIMITED = 2**62
 _TALLIED_DAYS = 8  # The clock may return to a day that it has left.
 
-# A sample flow, with the model version that judged it, and its place among its incident's samples.
-SAMPLES = pl.Schema({**OBSERVED, "model_version": pl.Int64, "place": pl.Int64})
 _REPORTS = pl.Schema({"id": pl.String, **FLOWS, "end": pl.Float64})
 
 
@@ -100,6 +98,8 @@ class Tracker:
             {"day": day, **{name: int(tally[name].sum()) for name in ("opened", "kept", "sent")}}
             for day, tally in self._tallies.items()
         ]
+        if len(samples):
+            samples = samples.unique(["id", "place"], keep="last", maintain_order=True)
         return News(incidents, samples, outgoing, days, dict(self._allowed))
 
     def mark_published(self) -> None:
@@ -191,7 +191,6 @@ def _described(states: np.ndarray) -> list[dict[str, Any]]:
     hosts, ports = (np.bitwise_count(states[name]).tolist() for name in ("hosts", "ports"))
     columns |= {
         "pattern": list(map(pattern, hosts, ports, columns["spells"])),
-        "sent_at": [None if at < 0 else at for at in states["sent_at"].tolist()],
         "signatures": [sorted(filter(None, ids)) for ids in states["signatures"].tolist()],
     }
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

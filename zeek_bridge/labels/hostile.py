@@ -1,7 +1,5 @@
 """Lists of hostile addresses with dates, as a source of late labels."""
 
-import csv
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_network
@@ -17,10 +15,10 @@ from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.labels.dates import Dates
 from zeek_bridge.labels.matching import MATCHES, NO_MATCHES
+from zeek_bridge.labels.sheets import sheet_rows
 from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
 
 SIGNATURE_ID, SIGNATURE = OWN_SIGNATURE_IDS[0] - 1, "Listed hostile address"
-MAX_FILE_BYTES = 32 << 20
 MAX_HOST_BITS = {4: 24, 6: 112}  # No wider network is all hostile.
 
 _NAMES = {
@@ -100,10 +98,7 @@ def _ipv6_number(text: str) -> int | None:
 
 
 def _entries(file: Path, since: float | None) -> Iterator[_Entry]:
-    try:
-        rows = list(_rows(file))
-    except csv.Error as error:
-        raise UserError(f"{file} is not CSV: {error}") from error
+    rows = sheet_rows(file, _NAMES)
     if not rows:
         raise UserError(f"{file} lists no address")
     dates = Dates(row.get(name, "") for _, row in rows for name in ("first_seen", "last_seen"))
@@ -132,41 +127,3 @@ def _network(text: str) -> tuple[int, int]:
     if (host_bits := network.max_prefixlen - network.prefixlen) > MAX_HOST_BITS[network.version]:
         raise ValueError(f"the network {network} is too wide to be all hostile")
     return (int(network.network_address) + _IPV4_MAPPED * (network.version == 4)) >> host_bits, host_bits
-
-
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The cells under the header, by our names for their columns. With no header, each line is an address."""
-    lines = _lines(file)
-    for start, line in enumerate(lines[:100], 1):
-        for separator in ",;\t|":
-            header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
-            names = [_column_of(cell) for cell in header]
-            if "address" not in names:
-                continue
-            if any(name and names.count(name) > 1 for name in names):
-                raise UserError(f"{file}, line {start}: keep one column each of {', '.join(_NAMES)}")
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-            for row in reader:
-                cells = [cell.strip() for cell in row]
-                if any(cells) and not cells[0].startswith("#") and cells != header:
-                    yield start + reader.line_num, dict(zip(names, cells, strict=False))
-            return
-    for number, line in enumerate(lines, 1):
-        if address := re.split("#|^;| ;", line)[0].strip():
-            yield number, {"address": address}
-
-
-def _lines(file: Path) -> list[str]:
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{file} is over {MAX_FILE_BYTES >> 20} MB; split it")
-        return file.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file}: save it as CSV in UTF-8") from error
-
-
-def _column_of(title: str) -> str:
-    plain = re.sub("[^a-z0-9]", "", title.lower()).removesuffix("utc")
-    return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, plain)), "")

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from zeek_bridge.errors import UserError
 from zeek_bridge.store.disk import require_free_space
 from zeek_bridge.store.folder import StateFolder, durable_file
 
@@ -52,6 +53,21 @@ class Checkpoints:
                 parts[name] = _decoded(data, path)
         self._remember(parts, index["files"])
         return index["facts"], parts
+
+    def peek(
+        self, names: Sequence[str], schema: pl.Schema, columns: Sequence[str], where: pl.Expr | bool = True
+    ) -> pl.DataFrame:
+        """Rows of some frames of the latest checkpoint, for a reader that does not hold the lock."""
+        while True:
+            index = self._index()
+            paths = [self._path / file.name for name, file in index["files"].items() if name in names]
+            scans = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
+            try:
+                parts = (rows.filter(where).select(columns) for rows in (schema.to_frame().lazy(), *scans))
+                return pl.concat(parts).collect().rechunk()
+            except (FileNotFoundError, pl.exceptions.PolarsError) as error:
+                if self._index()["generation"] == index["generation"]:  # Or else it has just been replaced.
+                    raise UserError(f"a file in {self._path} is damaged; `update` repairs that") from error
 
     @contextmanager
     def saving(

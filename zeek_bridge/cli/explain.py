@@ -1,0 +1,153 @@
+"""The `explain` command."""
+
+from textwrap import wrap
+from typing import Annotated, Any
+
+import typer
+
+from zeek_bridge.cli.options import Config, Json, State, settings_from
+from zeek_bridge.cli.terminal import show, show_json, show_table, utc
+from zeek_bridge.incidents.wording import amount, destination, plural, standing
+
+app = typer.Typer()
+
+WIDTH = 100
+_LEVELS = {
+    "critical": "a local host is attacking, and keeps at it",
+    "high": "a local host is attacking",
+    "medium": "an outside host keeps attacking, and gets answers",
+    "low": "an outside host is attacking",
+}
+_DECIDERS = {
+    "precedent": "The votes were overruled: the flow is nearly the same as one that an analyst labelled,"
+    " or one that a rare signature hit.",
+    "guests": "Models of other sites voted too, and turned the verdict.",
+    "novelty": "The votes do not count: the flow is too unlike what the model has learned from.",
+}
+
+
+@app.command()
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="ID", help="An incident's id, or a flow's Zeek uid.")],
+    state: State = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Say why an incident, or a flow, got its verdict."""
+    settings = settings_from(config, state=state)
+    from zeek_bridge.incidents.explain import explain
+    from zeek_bridge.store.folder import StateFolder
+
+    with StateFolder(settings.state) as folder:
+        (show_json if json else _show_explanation)(explain(folder, subject))
+
+
+def _show_explanation(told: dict[str, Any]) -> None:
+    if told["incident"]:
+        _show_incident(told["incident"], told["alerts"])
+    _show_flow(told)
+    _show_features(told)
+    if told["votes"]:
+        _heading("How the members of the pool voted")
+        votes = ((each["member"], each["vote"], f"{each['say']:.0%} of the say") for each in told["votes"])
+        show_table(("", *row) for row in votes)
+        if told["decided_by"] in _DECIDERS:
+            _paragraph(_DECIDERS[told["decided_by"]])
+    if told["teachers"]:
+        _heading("What taught the model: alerts on flows like this one")
+        show_table(
+            ("", _signature(each), f"{plural(each['hits'], 'flow')} from {plural(each['hosts'], 'host')}")
+            for each in told["teachers"]
+        )
+    if told["incident"]:
+        _heading("To look up in Zeek's logs")
+        _paragraph(" ".join(told["uids"]))
+
+
+def _show_incident(incident: dict[str, Any], alerts: list[dict[str, Any]]) -> None:
+    show(f"Incident {incident['id']} is {incident['level']}: {_LEVELS[incident['level']]}.")
+    sensor = f", seen by {incident['sensor']}" if incident["sensor"] else ""
+    period = f"{utc(incident['first_seen'])} to {utc(incident['last_seen'])} UTC"
+    show_table(
+        [
+            ("", "From", incident["orig_h"] + sensor),
+            ("", "Activity", f"{plural(incident['flows'], 'attack flow')} ({incident['pattern']}), {period}"),
+            *_alert_rows(alerts),
+            ("", "Standing", standing(incident)),
+        ]
+    )
+    show()
+
+
+def _show_flow(told: dict[str, Any]) -> None:
+    flow, version, judged_by = told["flow"], told["model_version"], told["judged_by"]
+    verdict = f"{told['verdict']}, with suspicion {told['suspicion']:.2f} of 1, by model version {version}"
+    if not version:
+        verdict = "rejected, for there is no model"
+    elif version != judged_by:
+        verdict += ", the one in use"
+    rows = [
+        ("", "Connection", f"{flow['orig_h']} to {destination(flow)}, {utc(flow['ts'], '%F %T')} UTC"),
+        ("", "Verdict", verdict),
+    ]
+    if judged_by not in (None, version):
+        rows.append(("", "At the time", f"attack, by version {judged_by}, which is no longer stored"))
+    if not told["incident"]:
+        rows += _alert_rows(told["alerts"])
+        rows += [
+            ("", name, told[key]) for name, key in (("Incident", "part_of"), ("Label", "label")) if told[key]
+        ]
+    show(f"{'A typical flow' if told['incident'] else 'Flow'}: {flow['uid']}")
+    show_table(rows)
+
+
+def _show_features(told: dict[str, Any]) -> None:
+    if not (features := told["features"]):
+        return
+    weighed = features[0]["weight"] is not None
+    if not weighed:
+        _heading("No feature decided it. These lie furthest from normal")
+    else:
+        _heading(
+            "What made it an attack" if told["verdict"] == "attack" else "What sets it apart from attacks"
+        )
+    rows = [
+        ("", each["meaning"], _value(each), _normal(each), f"{each['weight']:.0%}" if weighed else "")
+        for each in features
+    ]
+    show_table([("", "", "This flow", "Normal traffic here", "Weight" * weighed), *rows], right=(4,))
+
+
+def _value(feature: dict[str, Any]) -> str:
+    if feature["unit"]:
+        return amount(feature["value"], feature["unit"])
+    return "yes" if feature["value"] else "no"
+
+
+def _normal(feature: dict[str, Any]) -> str:
+    normal, unit = feature["normal"], feature["unit"]
+    if normal is None:
+        return "not known yet"
+    if "same" in normal:
+        return f"the same in {normal['same']:.0%}" if normal["same"] >= 0.01 else "the same in under 1%"
+    low, median, high = (amount(normal[key], unit) for key in ("low", "median", "high"))
+    return f"mostly {median}" if low == high else f"usually {median} ({low} to {high})"
+
+
+def _alert_rows(alerts: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    said = [f"also alerted: {_signature(each)}" for each in alerts] or ["no alert that teaches"]
+    return [("", "Suricata" * (not place), text) for place, text in enumerate(said)]
+
+
+def _signature(alert: dict[str, Any]) -> str:
+    return f"{alert['signature_id'] or ''} {(alert['signature'] or '')[:WIDTH]}".strip()
+
+
+def _heading(text: str) -> None:
+    show()
+    show(f"{text}:")
+
+
+def _paragraph(text: str) -> None:
+    for line in wrap(text, WIDTH, replace_whitespace=False):
+        show(f"  {line}")
