@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from zeek_bridge.cli.cross_site import Sites, show_cross_site
 from zeek_bridge.cli.options import Config, Eve, Json, Since, State, Until, Zeek, moment, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show_json, show_table, tell
 from zeek_bridge.errors import UserError
@@ -47,6 +48,7 @@ def evaluate(
     year: Annotated[
         int | None, Option(min=10_000, max=10**9, metavar="FLOWS", help="Generate a year of this many flows.")
     ] = None,
+    cross_site: Sites = None,
     method: Annotated[list[str] | None, Option(metavar="NAME", help="A way of learning. Repeats.")] = None,
     label_delay: Annotated[str | None, _duration("How long labels wait, such as 30d.")] = None,
     update_every: Annotated[str | None, _duration("The time between updates.")] = None,
@@ -68,12 +70,22 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure detection against the truth. No state is read or changed."""
-    if [truth, labelled or None, year].count(None) != 2 or ((zeek or eve) and not truth):
-        raise UserError("name one source: --zeek with --truth, or --labelled, or --year")
+    if [truth, labelled or None, year, cross_site or None].count(None) != 3 or ((zeek or eve) and not truth):
+        raise UserError("name one source: --zeek with --truth, or --labelled, --year or --cross-site")
     if html and not html.parent.is_dir():
         raise UserError(f"cannot write {html}: there is no such folder")
     timing = {"label_delay": label_delay, "update_every": update_every}
     settings = settings_from(config, needs=("zeek",) * bool(truth), zeek=zeek, eve=eve, **timing)
+    if cross_site:
+        others = (coverage, threshold, stray_rate, alert_delay, warm_up, html)
+        if method or baselines or sweep_delay or any(option is not None for option in others):
+            raise UserError(
+                "--cross-site takes only --label-delay, --update-every, --seed, --config and --json"
+            )
+        from zeek_bridge.evaluation.cross_site import cross_site as compare
+
+        (show_json if json else show_cross_site)(compare(cross_site, settings, seed))
+        return
     from zeek_bridge.evaluation import evaluate as evaluation
     from zeek_bridge.evaluation.page import evaluation_page
     from zeek_bridge.evaluation.teacher import Teacher

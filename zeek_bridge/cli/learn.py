@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from zeek_bridge.cli.cross_site import DropImports, Export, Imports, Labelled, export_member, import_members
 from zeek_bridge.cli.options import Config, Json, Since, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, utc
 from zeek_bridge.errors import UserError
@@ -36,15 +37,31 @@ def models(
         int | None,
         typer.Option(metavar="VERSION", help="Use this version until the next `update`, or for 7 days."),
     ] = None,
+    export: Export = None,
+    labelled: Labelled = None,
+    imports: Imports = None,
+    drop_imports: DropImports = False,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """List the stored model versions, or roll back to one."""
+    """List the stored model versions, roll back to one, or exchange members with other sites."""
     from zeek_bridge.drivers.requests import ask
     from zeek_bridge.store import history
     from zeek_bridge.store.folder import StateFolder
 
     settings = settings_from(config, state=state)
+    if sum(map(bool, (roll_back is not None, export, imports, drop_imports))) > 1 or (
+        labelled and not export
+    ):
+        raise UserError(
+            "choose one of --roll-back, --export (with or without --labelled), --import, --drop-imports"
+        )
+    if export:
+        export_member(settings, export, labelled, json)
+        return
+    if imports or drop_imports:
+        import_members(settings, imports or [], json)
+        return
     if roll_back is not None:
         ask(settings, "roll_back", version=roll_back)
     with StateFolder(settings.state) as folder:

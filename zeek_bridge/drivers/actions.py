@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.drivers import steering
+from zeek_bridge.drivers.exchange import import_members, seat
 from zeek_bridge.drivers.export import in_ordinary_use
 from zeek_bridge.drivers.late_labels import kept_flows, take_labels
 from zeek_bridge.drivers.session import Session
@@ -40,13 +41,25 @@ def forget(
     hits, alerts = named & during, named & pl.col("alert_ts").is_between(*period)
     session.pipeline.finish_update()
     session.pipeline.drop_alerts(alerts)
+    guests = session.pipeline.learner.guests
     removed = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
+    if removed and guests:  # They went with the model, but owe nothing to the forgotten labels.
+        seat(session, guests)
     return {"forgotten": removed} | asdict(session.pipeline.update_now(afresh=removed > 0))
 
 
 ACTIONS: dict[str, Callable[..., Any]] = {
     action.__name__: action
-    for action in (update, roll_back, forget, kept_flows, take_labels, in_ordinary_use, *steering.ACTIONS)
+    for action in (
+        update,
+        roll_back,
+        forget,
+        kept_flows,
+        take_labels,
+        in_ordinary_use,
+        import_members,
+        *steering.ACTIONS,
+    )
 }
 
 

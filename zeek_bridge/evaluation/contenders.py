@@ -41,13 +41,13 @@ class PipelineRun:
 
     def __init__(self, settings: Settings, kind: str = "method", *, frozen: bool = False) -> None:
         unbudgeted = settings.model_copy(update={"daily_budget": 0})  # A budget would hide false incidents.
-        self._pipeline = MeteredPipeline(unbudgeted, Policy.load(settings.policy))
-        self._entry = Entry(settings.method, kind, ledger=self._pipeline.ledger)
+        self.pipeline = MeteredPipeline(unbudgeted, Policy.load(settings.policy))
+        self._entry = Entry(settings.method, kind, ledger=self.pipeline.ledger)
         self._frozen = Entry(f"{settings.method}, frozen", "baseline") if frozen else None
         self._frozen_model: Model | None = None
 
     def take(self, step: Step) -> None:
-        pipeline, scored = self._pipeline, is_scored(step.truth)
+        pipeline, scored = self.pipeline, is_scored(step.truth)
         pipeline.add_eve(step.eve)
         live, frozen, stop = [], [], 0
         for flows, scores in pipeline.add_observed(step.flows):
@@ -66,7 +66,7 @@ class PipelineRun:
         self._book_incidents(step.truth.with_columns(hour=step.times // HOUR_S * HOUR_S).filter(scored))
 
     def entries(self) -> list[Entry]:
-        pipeline = self._pipeline
+        pipeline = self.pipeline
         self._entry.facts = {
             "label_delay_s": pipeline.settings.label_delay,
             "model_versions": pipeline.learner.latest_version,
@@ -76,9 +76,9 @@ class PipelineRun:
 
     def _book_incidents(self, truth: pl.DataFrame) -> None:
         """An incident is false if the flow that it shows the analyst is normal."""
-        shown = truth.join(self._pipeline.tracker.take_reports(), on="uid", how="semi")
+        shown = truth.join(self.pipeline.tracker.take_reports(), on="uid", how="semi")
         for hour, label in shown[["hour", "label"]].iter_rows():
-            self._pipeline.ledger[hour].update(incidents=1, false_incidents=label == "normal")
+            self.pipeline.ledger[hour].update(incidents=1, false_incidents=label == "normal")
 
 
 class SuricataAlone:

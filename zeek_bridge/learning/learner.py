@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.observer import Observations, feature_codes
 from zeek_bridge.learning.evidence import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
+from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.hosting import learn_beside
 from zeek_bridge.learning.method import Assignment, Guidance, Map, Method, Outcome
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
@@ -194,6 +196,12 @@ class Learner:
     def roll_back(self, model: Model) -> None:
         self.model, self.held_s = model, ROLLBACK_HOLDS_S
 
+    def seat(self, guests: tuple[Guest, ...]) -> Update:
+        """Makes a version with these guests in place of any others. No update may be running."""
+        self.latest_version += 1
+        self.model = replace(self.model or Model.of_guests(()), guests=guests, version=self.latest_version)
+        return Update(self.version, True, "the imported members changed")
+
     def forget(self, hits: pl.Expr, sample: pl.Expr) -> int:
         """Removes evidence, and with it the model that rested on it. Returns how many hits went."""
         before = self._gather()
@@ -206,12 +214,16 @@ class Learner:
     def version(self) -> int:
         return self.model.version if self.model else 0
 
+    @property
+    def guests(self) -> tuple[Guest, ...]:
+        return self.model.guests if self.model else ()
+
     def _learn(self, assignment: Assignment) -> tuple[Outcome, float]:
         if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
             return Outcome(None, "no labels to learn from"), 0.0
         self.method = self.method or (self.stored_method and self.stored_method()) or self.new_method()
         started = time.thread_time()
-        return self.method.learn(assignment), time.thread_time() - started
+        return learn_beside(self.guests, self.method, assignment), time.thread_time() - started
 
     def _has_new_signature(self) -> bool:
         oldest = self.evidence.hits.group_by("signature_id").agg(pl.col("age_s").max())["age_s"]

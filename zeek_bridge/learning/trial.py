@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.learning.evidence import Evidence
+from zeek_bridge.learning.guests import Guest, guest_votes
 from zeek_bridge.learning.lesson import Lesson
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK
@@ -31,6 +32,10 @@ def model_merit(model: Model, trial: Lesson) -> float:
 
 def member_merits(model: Model, trial: Lesson) -> NDArray[np.float64]:
     return _merit(model.votes(trial.hits.codes), model.votes(trial.sample.codes), trial)
+
+
+def guest_merits(guests: tuple[Guest, ...], trial: Lesson) -> NDArray[np.float64]:
+    return _merit(guest_votes(guests, trial.hits.codes), guest_votes(guests, trial.sample.codes), trial)
 
 
 def _merit(on_hits: NDArray[np.uint8], on_sample: NDArray[np.uint8], trial: Lesson) -> NDArray[np.float64]:

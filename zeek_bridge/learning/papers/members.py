@@ -11,7 +11,7 @@ from zeek_bridge.learning.model import Gate, Members, Model
 from zeek_bridge.learning.streams import StreamLearner, export, export_bayes
 from zeek_bridge.learning.trees import Trees
 
-# The rest, like the leveraging bag's ADWIN delta of 0.002, are the defaults of river and of the papers' tools.
+# The rest, like the leveraging bag's ADWIN delta of 0.002, are river's defaults.
 PUBLISHED = {"split_criterion": "info_gain", "grace_period": 200, "leaf_prediction": "nba"}
 
 

@@ -1,0 +1,48 @@
+"""Carries guests from one model version to the next, with the say that this site's labels give them."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from zeek_bridge.learning import trial
+from zeek_bridge.learning.guests import FIRST_SAY, Guest
+from zeek_bridge.learning.lesson import Lesson
+from zeek_bridge.learning.method import Assignment, Method, Outcome
+from zeek_bridge.learning.model import Model
+
+log = logging.getLogger(__name__)
+
+LEAST_SAY = FIRST_SAY / 4  # Below this, a guest is removed.
+CHANCE = 1.0  # The merit of flagging everything.
+
+
+def learn_beside(guests: tuple[Guest, ...], method: Method, assignment: Assignment) -> Outcome:
+    """The method never sees the guests, so a guest cannot keep the site's own members from their place."""
+    if not guests:
+        return method.learn(assignment)
+    current = assignment.current and replace(assignment.current, guests=())
+    outcome = method.learn(replace(assignment, current=current))
+    if outcome.model is None:
+        return outcome
+    if lesson := Lesson.of(assignment.evidence):
+        guests = weigh(guests, outcome.model, lesson)
+    return replace(outcome, model=replace(outcome.model, guests=guests))
+
+
+def weigh(guests: tuple[Guest, ...], own: Model, lesson: Lesson) -> tuple[Guest, ...]:
+    """A guest's standing is its merit above chance, beside the best, as far as there are hits to tell.
+
+    It has learned from none of this site's evidence, so all of it is a fair trial.
+    """
+    lifts = (trial.guest_merits(guests, lesson) - CHANCE).clip(0)
+    best = max(lifts.max(), trial.model_merit(own, lesson) - CHANCE, 1e-9)
+    hits = lesson.hits.influence @ lesson.hits.credit
+    standings = (hits * lifts / best + trial.MIN_HITS * np.sqrt(FIRST_SAY)) / (hits + trial.MIN_HITS)
+    weighed = [
+        guest._replace(say=float(standing**2)) for guest, standing in zip(guests, standings, strict=True)
+    ]
+    for guest in weighed:
+        if guest.say < LEAST_SAY:
+            log.info("imported member %r is removed: this site's labels do not bear it out", guest.name)
+    return tuple(guest for guest in weighed if guest.say >= LEAST_SAY)

@@ -1,0 +1,66 @@
+"""The file in which a site's member travels: a model of that one guest, and so without any flow."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.model import Model
+from zeek_bridge.learning.trees import LEAF, TreeSum
+from zeek_bridge.store.folder import durable_file
+from zeek_bridge.store.models import read_model, write_model
+
+# Several times what we train. They keep a stranger's file from exhausting memory or stalling the daemon.
+MAX_BYTES, MAX_TREES, MAX_DEPTH = 2 << 20, 64, 32
+MAX_NAME = 60
+
+
+def write_member(guest: Guest, path: Path) -> None:
+    try:
+        with durable_file(path) as file:
+            write_model(Model.of_guests((guest,)), file)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def member_bytes(path: Path) -> bytes:
+    """No more than `read_member` needs in order to refuse the file."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_member(data: bytes, path: Path) -> Guest:
+    """It is named after its file, and starts with the usual say whatever the file claims."""
+    foreign = UserError(f"{path} is not a member file, as `models --export` writes")
+    too_large = UserError(
+        f"{path} exceeds a member's limits: {MAX_BYTES >> 20} MB, {MAX_TREES} trees, depth {MAX_DEPTH}"
+    )
+    if len(data) > MAX_BYTES:
+        raise too_large
+    try:
+        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise foreign from error
+    if sum(entry.file_size for entry in entries) > MAX_BYTES:
+        raise too_large
+    model = read_model(io.BytesIO(data), str(path))
+    if model.version or len(model.guests) != 1:
+        raise foreign
+    kind, classifier, _ = model.guests[0]
+    if isinstance(classifier, TreeSum) and not _is_quick(classifier):
+        raise too_large
+    return Guest(f"{path.stem[:MAX_NAME]} ({kind[:MAX_NAME]})", classifier)
+
+
+def _is_quick(trees: TreeSum) -> bool:
+    level = trees.nodes[trees.roots]
+    for _ in range(MAX_DEPTH):
+        children = np.unique(level["child"][level["threshold"] != LEAF])
+        level = trees.nodes[np.union1d(children, children + 1)]
+    return len(trees.roots) <= MAX_TREES and bool((level["threshold"] == LEAF).all())
