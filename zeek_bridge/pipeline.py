@@ -60,6 +60,7 @@ class Pipeline:
         self.tracker = Tracker(settings.daily_budget)
         self.counts: Counter[str] = Counter()
         self.live = False  # Whether to score on with the old model while an update runs, or wait for it.
+        self._update_began = 0.0  # Not the clock, which is already at the end of the batch.
         # For the driver to take away.
         self.periods: list[Period] = []
         self.updates: list[tuple[float, Update]] = []
@@ -116,12 +117,13 @@ class Pipeline:
         self.finish_update()
         self._mature(self.clock.now, traffic_s)
         if afresh or always or self.learner.has_news() or self.learner.held_s:
+            self._update_began = self.clock.now
             self.learner.start(afresh=afresh)
 
     def finish_update(self, *, wait: bool = True) -> Update | None:
         if update := self.learner.finish(wait=wait):
             self.counts.update(updates_failed=update.failed)
-            self.updates.append((self.clock.now, update))
+            self.updates.append((self._update_began, update))
             if update.changed and self.learner.model:
                 self.new_models.append(self.learner.model)
         return update
@@ -196,6 +198,7 @@ class Pipeline:
         self._mature(now, traffic_s)
         self.matcher.expire(end)
         if self.learner.is_worth_learning():
+            self._update_began = end
             self.learner.start()
 
     def _mature(self, now: float, traffic_s: float) -> None:
