@@ -44,6 +44,7 @@ def test_adjoining_periods_add_up(hostile_site):
             read_period(folder, *ends) for ends in ((None, noon), (noon, None), (None, None))
         )
     assert 0 < early["totals"]["flows_read"] == whole["totals"]["flows_read"] - late["totals"]["flows_read"]
+    assert early["update_count"] > 0 and {update["at"] % HOUR for update in whole["updates"]} == {0}
     assert early["update_count"] + late["update_count"] == whole["update_count"]
 
 

@@ -87,6 +87,8 @@ def figures(counts: pl.DataFrame) -> Figures:
     return {
         "flows": counts["flows"].sum(),
         "attacks": total,
+        "true_positives": hits,
+        "false_positives": normal["flagged"].sum(),
         "f1": share(2 * hits, hits + normal["flagged"].sum() + total) if total else None,
         "recall": _flagged(attacks),
         "recall_unalerted": _flagged(attacks.remove("alerted")),

@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -107,36 +108,36 @@ def _scan(path: Path) -> pl.LazyFrame:
     """The known columns as trimmed text, less title lines, empty rows and repeats of the header."""
     with path.open("rb") as file:
         head = (igzip.open(file) if file.peek(2).startswith(GZIP_MAGIC) else file).read(HEAD_BYTES)
-    for number, line in enumerate(io.StringIO(head.decode("utf-8-sig", errors="replace"))):
+    for number, line in enumerate(io.StringIO(head.decode("utf-8-sig", errors="replace"), newline="")):
         for separator in ",;\t|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [re.sub(r"^[\s#]+|\s+$", "", cell).lower() for cell in cells]
             if {"uid", "label"} <= set(names):
-                return _columns(path, number + 1, separator, names)
+                end = "\r" if line.endswith("\r") else "\n"
+                return _columns(path, names, skip_lines=number + 1, separator=separator, eol_char=end)
     raise UserError(f"truth file {path} must be UTF-8 CSV with a header that names the columns uid and label")
 
 
-def _columns(path: Path, header_lines: int, separator: str, names: list[str]) -> pl.LazyFrame:
+def _columns(path: Path, names: list[str], **dialect: Any) -> pl.LazyFrame:
     if twice := [name for name in TRUTH if names.count(name) > 1]:
         raise UserError(f"truth file {path} has two columns named {twice[0]}")
     table = pl.scan_csv(
         path,
         glob=False,
         has_header=False,
-        skip_lines=header_lines,
-        separator=separator,
         schema={name if name in TRUTH else f"#{place}": pl.String for place, name in enumerate(names)},
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
         raise_if_empty=False,
+        **dialect,
     )
     trimmed = table.select(pl.col(name).fill_null("").str.strip_chars() for name in TRUTH if name in names)
     return trimmed.filter(~pl.col("uid").str.to_lowercase().is_in(["", "uid"]))
 
 
 def _word(text: pl.Expr) -> pl.Expr:
-    return text.str.strip_chars().str.to_lowercase().str.replace(r"[.,]0+$", "")
+    return text.str.strip_chars().str.to_lowercase().str.replace(r"^([01])(?:[.,]0+)?(?:e\+?0+)?$", "$1")
 
 
 def _flag(name: str) -> pl.Expr:

@@ -7,10 +7,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 WIDTH, HEIGHT = 520, 210
-LEFT, RIGHT, TOP, BOTTOM = 56, 506, 10, 184  # Of the plotting area.
+LEFT, RIGHT, TOP, BOTTOM = 62, 498, 10, 184  # Of the plotting area.
 MAX_BAR_WIDTH = 36
 MAX_DOTTED = 40  # A line with more points than this has no dots.
-LETTER_WIDTH = 7
+LETTER_WIDTH = 7.5
 COLOURS = 6
 
 Values = Mapping[str, Sequence[float | None]]  # For each series, its value at each label.

@@ -2,11 +2,11 @@
 
 import sqlite3
 from collections import Counter, defaultdict
-from itertools import islice
 from typing import Any
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import store
+from zeek_bridge.incidents.wording import destination, plural
 from zeek_bridge.reports import charts
 from zeek_bridge.reports.page import render
 from zeek_bridge.reports.timeline import DAY_S, Timeline, period_length
@@ -32,6 +32,7 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
         raise UserError("--since must be before --until, and before the latest flow")
     length_s, periods = _periods(db, summary, start, end)
     updates = [update for update in _updates(db) if start <= update["at"] < end]
+    incidents, _ = store.top_of_each_kind(db, start, until, store.Filter(), MAX_INCIDENTS)
     return {
         "format": FORMAT,
         "since": max(start, periods[0]["start"]) if periods and since is None else start,
@@ -40,8 +41,8 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
         "period_s": length_s,
         "periods": periods,
         "incident_counts": store.incident_counts(db, start, until),
-        "model_only": _incidents(db, start, until, alerted=False),
-        "also_alerted": _incidents(db, start, until, alerted=True),
+        "model_only": [incident for incident in incidents if not incident["suricata_alerted"]],
+        "also_alerted": [incident for incident in incidents if incident["suricata_alerted"]],
         "update_count": len(updates),
         "version_count": sum(update["changed"] for update in updates),
         "turning_points": [update for update in updates if _is_turning_point(update)][::-1][:MAX_UPDATES],
@@ -50,7 +51,8 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
 
 
 def period_page(period: dict[str, Any]) -> str:
-    return render("period.html", **period, over_time=_over_time(period) if period["periods"] else [])
+    over_time = _over_time(period) if period["periods"] else []
+    return render("period.html", **period, over_time=over_time, destination=destination, plural=plural)
 
 
 def _periods(
@@ -64,17 +66,6 @@ def _periods(
     for period in within:
         merged[(period["end"] - 1) // length_s * length_s].update({n: period.get(n, 0) for n in _COUNTERS})
     return length_s, [{"start": start, **counts} for start, counts in sorted(merged.items())]
-
-
-def _incidents(
-    db: sqlite3.Connection, since: float, until: float | None, *, alerted: bool
-) -> list[store.Incident]:
-    rows = (
-        row
-        for row in store.ranked(db, since, until, dismissed=False)
-        if (row["signatures"] != "[]") == alerted
-    )
-    return [store.describe(db, row) for row in islice(rows, MAX_INCIDENTS)]
 
 
 def _updates(db: sqlite3.Connection) -> list[dict[str, Any]]:
@@ -93,7 +84,10 @@ def _is_turning_point(update: dict[str, Any]) -> bool:
 
 
 def _over_time(period: dict[str, Any]) -> list[charts.Chart]:
-    rows = {row["start"]: row for row in period["periods"]}
+    rows = {
+        row["start"]: row | {"doubted": row["flows_rejected"] - row["flows_novel"]}
+        for row in period["periods"]
+    }
     timeline = Timeline(rows, period["period_s"])
     labels, per = timeline.labels, f"per {timeline.unit}"
 
@@ -103,10 +97,7 @@ def _over_time(period: dict[str, Any]) -> list[charts.Chart]:
     def shares(part: str, whole: str) -> list[float | None]:
         return timeline.along({start: row[part] / row[whole] for start, row in rows.items() if row[whole]})
 
-    doubts = {
-        "rejected": shares("flows_rejected", "flows_read"),
-        "novel": shares("flows_novel", "flows_read"),
-    }
+    doubts = {"novel": shares("flows_novel", "flows_read"), "in doubt": shares("doubted", "flows_read")}
     return [
         charts.lines(
             "Attack flows",
@@ -115,8 +106,8 @@ def _over_time(period: dict[str, Any]) -> list[charts.Chart]:
             {"model": counts("flows_attack"), "Suricata": counts("labels")},
             charts.count,
         ),
-        charts.lines(
-            "Rejection and novelty", f"Share of flows {per}. A lasting rise is drift.", labels, doubts
+        charts.bars(
+            "Rejection", f"Share of flows {per}. A lasting rise is drift.", labels, doubts, charts.percent
         ),
         charts.lines(
             "Agreement with Suricata",
