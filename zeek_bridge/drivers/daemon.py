@@ -138,7 +138,7 @@ class Daemon:
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
-        # An update that is running cannot be saved, so one that follows another must not put saving off for ever.
+        # Saving waits for a running update, so it is put off; but updates in a row must not starve it.
         if pipeline.learner.is_learning() and now - self._saved_at < 2 * MAX_SAVE_S:
             return
         self._finish_answer(session)

@@ -13,7 +13,7 @@ _DETAILS = ("ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signat
 
 
 def match_logs(settings: Settings) -> tuple[pl.DataFrame, int]:
-    """Every alert, with its flow's uid or null, and the count of bad lines. Only the alerts are held in memory."""
+    """Every alert with its flow's uid or null, and the count of bad lines. Only alerts stay in memory."""
     policy, observer, bad_lines = Policy.load(settings.policy), Observer(), 0
     flows, eve = conn_logs(settings.zeek, {}, follow=False), eve_logs(settings.eve, {}, follow=False)
     judged = [policy.judge(ALERTS.to_frame())]

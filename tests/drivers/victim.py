@@ -1,0 +1,36 @@
+"""A daemon to be killed. It saves at every chance, and shows what it is busy with."""
+
+from functools import partial, wraps
+
+import numpy as np
+import river.ensemble  # noqa: F401 (a fork server imports this module once, for all its children)
+
+from zeek_bridge.clock import Clock
+from zeek_bridge.drivers import daemon
+from zeek_bridge.drivers.session import Session
+from zeek_bridge.learning.learner import Learner
+from zeek_bridge.sensors import logs
+
+WORK = {"scoring": (Session, "take"), "updating": (Learner, "_learn"), "saving": (Session, "save")}
+
+Clock().advance(np.zeros(1))  # Starts numba, which is slow.
+
+
+def run(settings, begun, ended):
+    """`begun` and `ended` are shared arrays that count each kind of WORK."""
+
+    def counted(kind, method):
+        @wraps(method)
+        def count(*arguments, **options):
+            begun[kind] += 1
+            result = method(*arguments, **options)
+            ended[kind] += 1
+            return result
+
+        return count
+
+    for kind, (owner, name) in enumerate(WORK.values()):
+        setattr(owner, name, counted(kind, getattr(owner, name)))
+    logs.Follower = partial(logs.Follower, block_bytes=40_000)
+    daemon.MAX_SAVE_S = 0.05
+    daemon.Daemon(lambda: settings).run()

@@ -1,0 +1,62 @@
+import os
+
+import pytest
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.store.disk import make_room
+from zeek_bridge.store.folder import FORMAT, StateFolder, StateInUse
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with StateFolder(tmp_path, create=True) as folder:
+        yield folder
+
+
+def test_a_newer_format_is_refused(folder):
+    folder.db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    with pytest.raises(UserError, match=f"has format {FORMAT + 1}.*upgrade"):
+        StateFolder(folder.path)
+
+
+def test_a_damaged_database_is_named(tmp_path):
+    (tmp_path / "state.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(UserError, match=r"cannot open .*state\.db"):
+        StateFolder(tmp_path, create=True)
+
+
+def test_the_lock_has_one_holder_and_ends_with_it(folder):
+    assert not folder.is_locked()
+    with StateFolder(folder.path) as holder:
+        holder.lock()
+        assert folder.is_locked()
+        with pytest.raises(StateInUse):
+            folder.lock()
+    folder.lock()
+
+
+def test_only_the_owner_may_run_on_a_state(folder, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.raises(UserError, match="belongs to user"):
+        folder.lock()
+
+
+def test_eviction_takes_old_models_and_then_old_incident_files(folder):
+    folder.subfolder("models")
+    order = [
+        *map(folder.model_file, (1, 3)),
+        folder.path / "incidents.json.2",
+        folder.path / "incidents.json.1",
+    ]
+    kept = [folder.model_file(2), folder.path / "incidents.json"]
+    for time, path in enumerate(order + kept):
+        path.write_bytes(bytes(1000))
+        os.utime(path, (time, time))
+    assert not make_room(folder, folder.disk_bytes(), {2})
+    assert make_room(folder, folder.disk_bytes() - 2001, {2}) == {
+        "models_evicted": 2,
+        "incident_files_evicted": 1,
+    }
+    assert [path.exists() for path in order] == [False, False, False, True]
+    make_room(folder, 0, {2})
+    assert [path for path in order + kept if path.exists()] == kept
