@@ -49,12 +49,15 @@ def _show_explanation(told: dict[str, Any]) -> None:
     _show_features(told)
     if told["votes"]:
         _heading("How the members of the pool voted")
-        votes = ((each["member"], each["vote"], f"{each['say']:.0%} of the say") for each in told["votes"])
+        votes = (
+            (each["member"], each["vote"].replace("rejected", "unsure"), f"{each['say']:.0%} of the say")
+            for each in told["votes"]
+        )
         show_table(("", *row) for row in votes)
         if told["decided_by"] in _DECIDERS:
             _paragraph(_DECIDERS[told["decided_by"]])
     if told["teachers"]:
-        _heading("What taught the model: alerts on flows like this one")
+        _heading("What taught the model, on flows like this one")
         show_table(
             ("", _signature(each), f"{plural(each['hits'], 'flow')} from {plural(each['hosts'], 'host')}")
             for each in told["teachers"]
@@ -81,7 +84,7 @@ def _show_incident(incident: dict[str, Any], alerts: list[dict[str, Any]]) -> No
 
 def _show_flow(told: dict[str, Any]) -> None:
     flow, version, judged_by = told["flow"], told["model_version"], told["judged_by"]
-    verdict = f"{told['verdict']}, with suspicion {told['suspicion']:.2f} of 1, by model version {version}"
+    verdict = f"{told['verdict']}, by model version {version}"
     if not version:
         verdict = "rejected, for there is no model"
     elif version != judged_by:
@@ -131,6 +134,8 @@ def _normal(feature: dict[str, Any]) -> str:
     if "same" in normal:
         return f"the same in {normal['same']:.0%}" if normal["same"] >= 0.01 else "the same in under 1%"
     low, median, high = (amount(normal[key], unit) for key in ("low", "median", "high"))
+    if unit != "ms":  # Only times change their unit with their size.
+        low, high = (text.partition(" ")[0] for text in (low, high))
     return f"mostly {median}" if low == high else f"usually {median} ({low} to {high})"
 
 
@@ -140,7 +145,8 @@ def _alert_rows(alerts: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
 
 
 def _signature(alert: dict[str, Any]) -> str:
-    return f"{alert['signature_id'] or ''} {(alert['signature'] or '')[:WIDTH]}".strip()
+    id = alert["signature_id"] if alert["signature_id"] > 0 else ""  # An analyst's label has none.
+    return f"{id} {(alert['signature'] or '')[:WIDTH]}".strip()
 
 
 def _heading(text: str) -> None:

@@ -18,7 +18,7 @@ from zeek_bridge.drivers.feed import Delivery, Feed
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents import allowlist, rulings
-from zeek_bridge.incidents.output import Sink, sinks_of
+from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
 from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.learning.method import Method
@@ -60,6 +60,7 @@ class Session:
         policy, is_new = Policy.load(settings.policy), not os.path.lexists(settings.state.expanduser())
         with StateFolder(settings.state, create=create) as folder:
             folder.lock()
+            check_sinks(settings)
             folder.put("live_summary", None)
             folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
             try:

@@ -12,10 +12,11 @@ from zeek_bridge.incidents.samples import flows_named
 
 def label(session: Session, labels: list[list[str]]) -> dict[str, Any]:
     wanted = [rulings.Label(*label) for label in labels]
+    session.pipeline.finish_update()
     session.publish()
     flows = _flows_of(session, [label.subject for label in wanted])
     with session.folder.transaction() as db:
-        unknown = rulings.record(db, wanted, flows)
+        unknown = rulings.record(db, wanted, flows, session.pipeline.learner.latest_version)
     session.take_guidance()
     return {"changed": len(wanted) - len(unknown), "flows": len(flows), "unknown": unknown}
 

@@ -61,7 +61,10 @@ class Entry:
 
 def entries(db: sqlite3.Connection) -> list[Entry]:
     rows = db.execute("SELECT * FROM allowlist ORDER BY id")
-    return [Entry(**dict(row) | {key: bool(row[key]) for key in ("no_report", "no_learn")}) for row in rows]
+    return [
+        replace(Entry(**row), no_report=bool(row["no_report"]), no_learn=bool(row["no_learn"]))
+        for row in rows
+    ]
 
 
 def add(db: sqlite3.Connection, entry: Entry) -> int:

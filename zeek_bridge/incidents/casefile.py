@@ -52,6 +52,11 @@ class Casefile:
             version = self.folder.get("summary", {}).get("model_version")
         return ModelShelf(self.folder).load(version) if version else None
 
+    def teachers(self, version: int) -> list[int]:
+        """The signatures that the update which made this version gave as its teachers."""
+        query = "SELECT key FROM updates, json_each(report, '$.teachers') WHERE changed AND model_version = ?"
+        return [int(id) for (id,) in self.folder.db.execute(query, (version,))]
+
     def flow(self, uid: str) -> pl.DataFrame:
         """One OBSERVED row, or none."""
         parts = ["hits", "staged_hits", "sample", "staged_sample", "recent"]

@@ -13,6 +13,7 @@ from zeek_bridge.incidents.casefile import Casefile
 from zeek_bridge.incidents.samples import flow_of_incident
 from zeek_bridge.learning.evidence import IS_DUE
 from zeek_bridge.learning.likeness import UNIT, distances
+from zeek_bridge.learning.method import BY_ANALYST
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, VERDICT, Scores
 from zeek_bridge.sensors.schema import FLOWS
@@ -37,18 +38,17 @@ def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
         )
     judged_by = flow.item(0, "model_version") if incident_id else None
     model, hits = case.model(judged_by), case.hits()
+    ruled = case.guidance.rulings.filter(uid=uid)["attack"]
     about = {
         "incident": incident,
         "part_of": incident_id,
         "flow": flow.select(*FLOWS, "end").row(0, named=True),
         "alerts": _signatures(hits, incident["signatures"] if incident else _hit_by(hits, uid)),
-        "label": case.guidance.rulings.filter(uid=uid)["attack"].cast(pl.UInt8).first(),
+        "label": _VERDICTS[ruled[0]] if len(ruled) else None,
         "judged_by": judged_by,
         "model_version": model.version if model else 0,
         "uids": list(dict.fromkeys(each["uid"] for each in store.samples_of(db, incident_id or ""))) or [uid],
     }
-    if about["label"] is not None:
-        about["label"] = _VERDICTS[about["label"]]
     return about | _judgement(case, model, flow, hits, as_it_was=bool(model and model.version == judged_by))
 
 
@@ -59,6 +59,8 @@ def _judgement(
     verdict, normal = int(scores.verdicts[0]), _normal_flows(case, model)
     taught = _taught(case, hits, flow.item(0, "end") if as_it_was else np.inf)
     taught = taught.filter(_scores(model, taught).verdicts == ATTACK)
+    if model and (teachers := case.teachers(model.version)):
+        taught = taught.filter(pl.col("signature_id").is_in(teachers))
     features = []
     if model and verdict != REJECTED:
         others = normal if verdict == ATTACK else _drawn(feature_codes(taught), None, reasons.DRAWS)
@@ -106,9 +108,7 @@ def _taught(case: Casefile, hits: pl.DataFrame, until: float) -> pl.DataFrame:
     """The labels of attack that the model can have learned from."""
     guidance, columns = case.guidance, ("features", "behaviour", "orig_h", "signature_id", "signature")
     alerted = hits.filter(IS_DUE).remove(guidance.ignored_flows | guidance.ignored_hits)
-    confirmed = guidance.rulings.filter("attack").with_columns(
-        signature_id=pl.lit(None, pl.Int64), signature=pl.lit("an analyst's label")
-    )
+    confirmed = guidance.rulings.filter("attack").with_columns(**BY_ANALYST)
     return pl.concat(rows.filter(pl.col("end") < until).select(columns) for rows in (alerted, confirmed))
 
 

@@ -97,7 +97,7 @@ def _weakest(table: np.ndarray, first: int, now: float) -> int:
 
 @njit(inline="always")
 def _open(entry: np.record, key: np.uint64, end: float) -> None:
-    entry.key, entry.opened_day = key, end // DAY_S
+    entry.key, entry.opened_day = key, np.int64(end // DAY_S)
     entry.serial = np.int64(mix(key, entry.opened_day))
     entry.first_seen = entry.last_seen = end
     entry.sent_at, entry.spells = -1, 1

@@ -30,6 +30,16 @@ def sinks_of(settings: Settings) -> list[Sink]:
     return [EventFile(file), *([Syslog(settings.syslog)] if settings.syslog else [])]
 
 
+def check_sinks(settings: Settings) -> None:
+    """Refuses at the start what would otherwise fail at the first incident."""
+    sinks_of(settings)
+    if file := settings.incidents_file:
+        try:
+            os.close(private(file, os.O_CREAT | os.O_RDWR))
+        except OSError as error:
+            raise UserError(f"setting incidents_file: cannot write {file}: {error.strerror}") from error
+
+
 @dataclass(frozen=True)
 class EventFile:
     """Opened for each write, so that logrotate may move it without telling us."""

@@ -60,7 +60,9 @@ def read_labels(file: Path, default: str | None) -> list[Label]:
     return list(labels.values())
 
 
-def record(db: sqlite3.Connection, labels: Sequence[Label], flows: pl.DataFrame) -> list[str]:
+def record(
+    db: sqlite3.Connection, labels: Sequence[Label], flows: pl.DataFrame, latest_version: int
+) -> list[str]:
     """`flows` are OBSERVED rows, each with its `subject`. Returns the subjects that have none.
 
     A label replaces an earlier one of its subject.
@@ -69,9 +71,16 @@ def record(db: sqlite3.Connection, labels: Sequence[Label], flows: pl.DataFrame)
     for subject, line in zip(flows["subject"], as_json(flows, OBSERVED), strict=True):
         lines.setdefault(subject, []).append(line)
     db.executemany(
-        "REPLACE INTO analyst_labels VALUES (NULL, ?, ?, ?, ?, ?)",
+        "REPLACE INTO analyst_labels VALUES (NULL, ?, ?, ?, ?, ?, ?)",
         (
-            (subject, label, reason[: allowlist.MAX_REASON], time.time(), "\n".join(lines[subject]))
+            (
+                subject,
+                label,
+                reason[: allowlist.MAX_REASON],
+                time.time(),
+                latest_version,
+                "\n".join(lines[subject]),
+            )
             for subject, label, reason in labels
             if subject in lines
         ),

@@ -17,7 +17,7 @@ from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.ranking import DAY_S, pattern
 from zeek_bridge.learning.verdicts import ATTACK, Scores
-from zeek_bridge.sensors.schema import FLOWS
+from zeek_bridge.sensors.schema import FLOWS, extended
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the olde
 _UNLIMITED = 2**62
 _TALLIED_DAYS = 8  # The clock may return to a day that it has left.
 
-_REPORTS = pl.Schema({"id": pl.String, **FLOWS, "end": pl.Float64})
+_REPORTS = extended(FLOWS, end=pl.Float64, id=pl.String)
 
 
 def incident_id(sensor: str, originator: str, opened_day: int) -> str:

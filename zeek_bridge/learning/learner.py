@@ -150,6 +150,10 @@ class Learner:
         evidence = self.evidence
         if guidance.revision:
             evidence = evidence.where(~guidance.ignored_flows).without_hits(guidance.ignored_hits)
+        if self.progress.guidance != guidance.revision and not (
+            len(evidence.hits) or guidance.rulings["attack"].any()
+        ):
+            self.model, afresh = None, True  # Every label that it rested on has been taken back.
         if afresh:
             self.method = self.stored_method = None
         # A change of guidance is meant to change verdicts, so the current version is no yardstick.

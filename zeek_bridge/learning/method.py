@@ -12,6 +12,8 @@ from zeek_bridge.learning.model import Model
 from zeek_bridge.sensors.schema import extended
 
 RULINGS = extended(OBSERVED, attack=pl.Boolean)
+# What stands in for a signature where an analyst's `attack` counts as a hit.
+BY_ANALYST = {"signature_id": pl.lit(-1, pl.Int64), "signature": pl.lit("an analyst's label")}
 
 Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # As `map`, but maybe on copies elsewhere.
 

@@ -13,7 +13,7 @@ from zeek_bridge.learning.evidence import Evidence, as_hits
 from zeek_bridge.learning.forest import grow_tree
 from zeek_bridge.learning.lesson import Lesson
 from zeek_bridge.learning.likeness import UNIT, Precedents, cover
-from zeek_bridge.learning.method import Assignment, Outcome
+from zeek_bridge.learning.method import BY_ANALYST, Assignment, Outcome
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, Gate, Members, Model, behaviour_cells
 from zeek_bridge.learning.precedents import find_precedents
 from zeek_bridge.learning.streams import StreamLearner
@@ -33,7 +33,6 @@ STREAM_SAY = 0.4  # At best, beside a forest's 1: an early split that proves wro
 ACCEPT_AT = (0.5, 0.5)
 REACH = 4.0  # How far from every known attack a flow may be, and still be called one.
 MAX_KNOWN_ATTACKS = 512
-ANALYST_SIGNATURE_ID = -1
 FLOOR = 0.03
 
 Draw = tuple[np.ndarray, np.ndarray]
@@ -134,8 +133,7 @@ def _apply_rulings(evidence: Evidence, rulings: pl.DataFrame) -> Evidence:
         .with_columns(
             alert=pl.col("uid").hash(),
             alert_ts="ts",
-            signature_id=pl.lit(ANALYST_SIGNATURE_ID, pl.Int64),
-            signature=pl.lit("an analyst's label"),
+            **BY_ANALYST,
         )
     )
     return evidence.without_hits(cleared).add([], [as_hits(confirmed, due=True)])

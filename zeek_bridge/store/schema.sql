@@ -83,10 +83,13 @@ CREATE TABLE IF NOT EXISTS analyst_labels (
     label TEXT NOT NULL,
     reason TEXT NOT NULL,
     added_at REAL NOT NULL,
+    after_version INTEGER NOT NULL,
     flows TEXT NOT NULL
 );
+-- An incident is no longer normal once a model version that has learned the label finds more attacks in it.
 CREATE VIEW IF NOT EXISTS labelled_incidents AS
-SELECT incidents.*, label FROM incidents LEFT JOIN analyst_labels ON subject = incidents.id;
+SELECT incidents.*, label FROM incidents LEFT JOIN analyst_labels
+    ON subject = incidents.id AND (label = 'attack' OR model_version <= after_version);
 
 -- An entry covers the flows that meet all its conditions and ended before it expires.
 CREATE TABLE IF NOT EXISTS allowlist (
