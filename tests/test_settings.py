@@ -64,6 +64,7 @@ def test_a_file_may_be_saved_and_spelled_in_other_ways(file, text):
         (b"sensitivity = 7", "sensitivity: Input should be less than or equal to 1"),
         (b'label_delay = "soon"', "label_delay: 'soon' is not a duration"),
         (b"label_delay = 2h", "line 1"),
+        ("sensitivity =\xa01".encode(), "no-break spaces"),
         (b'state = ""', "state: it is empty"),
         (b'zeek = [""]', "zeek: it is empty"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),

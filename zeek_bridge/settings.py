@@ -143,13 +143,14 @@ def variable(name: str) -> str:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(text := file.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"cannot read the settings file {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UserError(f"settings file {file}: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f'settings file {file}: {error}; a line reads like label_delay = "2h"') from error
+        hint = "replace its no-break spaces" if "\xa0" in text else 'a line reads like label_delay = "2h"'
+        raise UserError(f"settings file {file}: {error}; {hint}") from error
     values = {}
     for key, value in document.items():
         name = key.lower().replace("-", "_")
