@@ -9,10 +9,12 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+
+from tests.cluster.sites import Listener, Site
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "cluster"
 PORTS_NEEDED = 7
@@ -116,3 +118,21 @@ def spark_environment(tmp_path_factory):
     """A process's environment in which pyspark starts two executors, with the Kafka connector."""
     require("pyspark", "pyarrow", "pandas")
     return os.environ | run_script("spark", "--data", tmp_path_factory.mktemp("spark"))
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return Site.make(tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture
+def new_topic(broker):
+    """Makes a topic, and gives its address."""
+    return lambda *arguments: f"kafka://{broker.address}/{broker.new_topic(*arguments)}"
+
+
+@pytest.fixture
+def listen(broker):
+    """Makes a topic, and a `Listener` to it."""
+    with ExitStack() as listeners:
+        yield lambda name: listeners.enter_context(closing(Listener(broker, name)))

@@ -1,5 +1,6 @@
 """Connections to Kafka through librdkafka, and writing to a topic."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Mapping
@@ -9,9 +10,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from zeek_bridge.cluster.topics import Topic
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.events import Event
 from zeek_bridge.sensors.complaints import Complaints
 
-MAX_MESSAGE_BYTES = 950_000  # Brokers take a little over a million, unless told otherwise.
 CONNECT_S, DELIVER_S = 20, 30
 
 _SECRET_NAME = re.compile(r"password|secret|passphrase|token|\.pem$|\.config$")
@@ -93,6 +94,12 @@ class Writer:
                 producer.poll(0.1)
             except KafkaException as error:
                 return self._note(error.args[0])
+
+    def send_events(self, events: list[Event]) -> None:
+        """A `Sink` for incidents."""
+        for event in events:
+            self.send(event.get("host", ""), json.dumps(event).encode())
+        self.flush()
 
     def flush(self) -> None:
         self._connection.client.flush()

@@ -87,8 +87,9 @@ class Reader:
         return Messages(values, positions, gaps) if moved else None
 
     def backlog_bytes(self) -> int:
+        # A partition's last offset may be a transaction's marker, which is never delivered.
         unread = sum(
-            max(self._watermarks(number)[1] - part.next_offset, 1)
+            max(self._watermarks(number)[1] - max(part.next_offset, 0) - 1, len(part.held))
             for number, part in self._partitions.items()
             if part.held or part.is_behind
         )

@@ -11,6 +11,7 @@ from zeek_bridge.cluster.parcels import Parcel
 from zeek_bridge.cluster.topics import as_blocks
 from zeek_bridge.drivers import snapshot
 from zeek_bridge.features.observer import Observations
+from zeek_bridge.incidents.events import Event, as_event
 from zeek_bridge.labels.outages import Pulse
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.learning.evidence import Evidence
@@ -63,6 +64,11 @@ class Scorer:
             self.pipeline.counts.update(bad_lines=batch.bad_lines)
             for described in self.pipeline.observer.describe(batch.flows):
                 yield from self.pipeline.add_flows(described)
+
+    def take_events(self) -> list[Event]:
+        news = self.pipeline.tracker.news()
+        self.pipeline.tracker.mark_published()
+        return list(map(as_event, news.outgoing)) if news else []
 
     def take_parcel(self) -> Parcel | None:
         """The evidence so far, if a period has ended since the last time."""

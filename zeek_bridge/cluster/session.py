@@ -34,6 +34,10 @@ class LinkedSession(Session):
         self._properties = read_properties(settings.kafka_properties)
         self._publisher = _Publisher(settings.registry) if settings.registry else None
         super().__init__(settings, folder, policy)
+        if settings.incidents_to:
+            from zeek_bridge.cluster.kafka import Writer
+
+            self.extra_sinks.append(Writer(Topic.parse(settings.incidents_to), self._properties).send_events)
 
     @classmethod
     @contextmanager

@@ -8,17 +8,15 @@ import logging
 import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from zeek_bridge.cluster.kafka import MAX_MESSAGE_BYTES, Undelivered, Writer
-from zeek_bridge.cluster.topics import MAX_SENSOR_BYTES, Topic, read_properties
+from zeek_bridge.cluster.kafka import Undelivered, Writer
+from zeek_bridge.cluster.topics import LINES_BYTES, MAX_SENSOR_BYTES, Topic, as_messages, read_properties
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.blocks import Block
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.follower import Follower
-from zeek_bridge.sensors.header import Header
 from zeek_bridge.sensors.heads import CONN, EVE, Kind
 from zeek_bridge.sensors.schema import Positions
 from zeek_bridge.settings import Settings
@@ -27,7 +25,6 @@ from zeek_bridge.store.positions import PositionTable
 
 log = logging.getLogger(__name__)
 
-LINES_BYTES = MAX_MESSAGE_BYTES - 50_000  # The rest is for the header.
 READS_PER_ROUND = 8
 REST_S = 1  # Lets a quiet log's lines gather into fewer messages.
 
@@ -65,18 +62,6 @@ def ship(
     return dict(shipper.counts)
 
 
-def pieces(block: Block, most: int = LINES_BYTES) -> Iterator[Block | None]:
-    """The block in parts of no more than `most` bytes of lines. None stands for a line longer than that."""
-    header, lines, start = block.header, block.lines, 0
-    while len(lines) - start > most:
-        end = lines.rfind(b"\n", start, start + most) + 1
-        yield Block(header, lines[start:end]) if end else None
-        header = bytes(Header().after(header + lines[start:end]))
-        start = end or lines.find(b"\n", start) + 1 or len(lines)
-    if start < len(lines):
-        yield Block(header, lines[start:])
-
-
 class _Conveyor:
     """Carries one kind of log to one topic."""
 
@@ -94,8 +79,8 @@ class _Conveyor:
             positions = {**(positions or {}), **batch.positions}
             self.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
             for block in batch.blocks:
-                for piece in pieces(block):
-                    self._send(piece)
+                for value in as_messages(block):
+                    self._send(value)
             if not self.is_behind():
                 break
         self._writer.flush()
@@ -104,13 +89,11 @@ class _Conveyor:
     def is_behind(self) -> bool:
         return self._follower.backlog_bytes() > 0
 
-    def _send(self, piece: Block | None) -> None:
-        if piece is None:
+    def _send(self, value: bytes | None) -> None:
+        if value is None:
             self.counts.update(bad_lines=1)
             self._complaints.warn("Skipped a line that is too long for a message", str(self.route.topic))
             return
-        # JSON goes bare, so that any other consumer of the topic can read it.
-        value = piece.header + piece.lines if b"#fields" in piece.header else piece.lines
         self._writer.send(self._sensor, value)
         self.counts.update(messages=1, bytes=len(value))
 

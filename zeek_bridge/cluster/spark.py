@@ -33,10 +33,11 @@ ALERTS_LEAD = (
 PROBED_MESSAGES = 2 * MAX_SENSORS
 
 _STATE_STORE = "spark.sql.streaming.stateStore"
+_ROCKSDB = "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider"
 _SETTINGS = {
     "spark.app.name": "zeek-bridge",
     # A sensor's state is tens of megabytes, which RocksDB keeps off the heap.
-    f"{_STATE_STORE}.providerClass": "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider",
+    f"{_STATE_STORE}.providerClass": _ROCKSDB,
     f"{_STATE_STORE}.rocksdb.changelogCheckpointing.enabled": "true",
     "spark.sql.streaming.minBatchesToRetain": "3",
     "spark.executorEnv.POLARS_MAX_THREADS": "1",  # A task has one core.

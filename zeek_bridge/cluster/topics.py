@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.blocks import BLOCK_BYTES
+from zeek_bridge.sensors.blocks import BLOCK_BYTES, Block
+from zeek_bridge.sensors.header import Header
 
 MAX_SENSOR_BYTES = 255
+LINES_BYTES = 900_000  # In a message. With a header, that is within the million that brokers take by default.
 FOREIGN_KEYS = "the keys in topic {} are too many to be sensors' names; end its address with ?sensor=NAME"
 
 _ADDRESS = re.compile(
@@ -45,6 +47,20 @@ class Topic:
 
 def sensor_name(key: bytes | None) -> str:
     return (key or b"")[:MAX_SENSOR_BYTES].decode(errors="replace")
+
+
+def as_messages(block: Block, most: int = LINES_BYTES) -> Iterator[bytes | None]:
+    """Values that can each be parsed alone. None stands for a line that is too long for one."""
+    header, lines, start = Header().after(block.header), block.lines, 0
+    while start < len(lines):
+        if end := lines.rfind(b"\n", start, start + most) + 1:
+            part = lines[start:end]
+            # JSON goes bare, so that any other consumer of the topic can read it.
+            yield bytes(header) + part if header.fields else part
+            header = header.after(part)
+        else:
+            yield None
+        start = end or lines.find(b"\n", start) + 1 or len(lines)
 
 
 def as_blocks(values: Iterable[bytes]) -> Iterator[bytes]:

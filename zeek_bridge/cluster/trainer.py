@@ -1,7 +1,7 @@
 """Learns from all the sensors' evidence, and publishes the result.
 
-The stream learners go on from one run to the next, in the trainer's own state folder. They are pickles, so they
-never enter shared storage: only tables come from there, and only arrays go there.
+The stream learners go on from one run to the next, in the trainer's own state folder. They are pickles, so
+they never enter shared storage: only tables come from there, and only arrays go there.
 """
 
 from collections import Counter

@@ -1,0 +1,110 @@
+"""A site's traffic, models learned from its first half, and what one machine makes of the second."""
+
+import io
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from tests.drivers.processes import PATIENCE_S, incidents_in
+from zeek_bridge.cli.app import app
+from zeek_bridge.drivers.replay import VerdictFile, replay
+from zeek_bridge.drivers.session import Session
+from zeek_bridge.evaluation import traffic
+from zeek_bridge.learning.model import Gate, Model
+from zeek_bridge.settings import Settings
+
+VERDICTS = {"uid": pl.String, "verdict": pl.String, "suspicion": pl.Float64, "model_version": pl.Int64}
+
+
+@dataclass(frozen=True)
+class Site:
+    model: Model
+    chunks: list
+    logs: traffic.Logs
+    folder: Path
+
+    @classmethod
+    def make(cls, folder):
+        chunks = list(replace(traffic.busy(24_000, 600, hours=12, alerted=0.05), step_s=1800))
+        earlier = traffic.write_logs(chunks[:12], folder / "earlier")
+        settings = Settings(zeek=[str(earlier.zeek)], eve=[str(earlier.eve)], state=folder / "learned")
+        replay(settings)
+        with Session.open(settings) as session:
+            model = replace(session.pipeline.learner.model, version=1)
+        return cls(model, chunks[12:], traffic.write_logs(chunks[12:], folder / "later"), folder)
+
+    def wary_model(self):
+        """Rejects every flow that the other calls normal."""
+        unfamiliar = Gate(*self.model.gate[:2], self.model.gate.familiar & False)
+        return replace(self.model, gate=unfamiliar, version=2)
+
+    def replayed(self, state, model):
+        """`replay`'s verdicts and incidents with this one model. Without alerts, it learns no other."""
+        with VerdictFile(state.with_suffix(".csv")) as verdicts:
+            replay(Settings(zeek=[str(self.logs.zeek)], state=state_with(model, state)), verdicts)
+        return pl.read_csv(state.with_suffix(".csv"), schema=VERDICTS), incidents_in(state)
+
+
+def state_with(model, state):
+    with Session.open(Settings(state=state)) as session:
+        session.pipeline.learner.model, session.unsaved = model, True
+        session.pipeline.new_models.append(model)
+    return state
+
+
+def command(*words):
+    app(list(map(str, words)), standalone_mode=False)
+
+
+class LiveSensor:
+    """Writes a site's logs a few chunks at a time, and ships each chunk as messages of its own."""
+
+    def __init__(self, name, site, folder, flows_to, alerts_to):
+        self._chunks, self.flows = list(site.chunks), 0
+        self._zeek, self._eve = folder / f"{name}.log", folder / f"{name}.json"
+        self._arguments = ["--zeek", self._zeek, "--zeek-to", flows_to, "--eve", self._eve]
+        self._arguments += ["--eve-to", alerts_to, "--sensor", name, "--state", folder / f"ship-{name}"]
+
+    def ship(self, chunks=None):
+        for chunk in self._chunks[:chunks]:
+            traffic.append_flows(self._zeek, chunk.flows)
+            traffic.append_eve(self._eve, chunk.alerts, chunk.activity)
+            command("ship", "--once", *self._arguments)
+            self.flows += len(chunk.flows)
+        del self._chunks[:chunks]
+
+
+class Listener:
+    """Gathers a topic's messages by key, with a client that shares no code with the product's."""
+
+    def __init__(self, broker, name):
+        from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+        topic = broker.new_topic(name)
+        self.address = f"kafka://{broker.address}/{topic}"
+        self._values = {}
+        own = {"group.id": topic, "enable.auto.commit": False, "log_level": 0}
+        self._consumer = Consumer({"bootstrap.servers": broker.address, **own})
+        self._consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+
+    def values(self, key):
+        for message in self._consumer.consume(10_000, 0.2):
+            if not message.error():
+                self._values.setdefault((message.key() or b"").decode(), []).append(message.value())
+        return self._values.get(key, [])
+
+    def verdicts(self, key):
+        parts = [pl.read_csv(io.BytesIO(value), schema=VERDICTS) for value in self.values(key)]
+        return pl.concat([pl.DataFrame(schema=VERDICTS), *parts])
+
+    def close(self):
+        self._consumer.close()
+
+
+def eventually(condition, alive=lambda: True):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert alive() and time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)

@@ -1,0 +1,201 @@
+"""`ship` and `run` on a real broker."""
+
+import json
+import signal
+import subprocess
+from contextlib import closing
+
+import polars as pl
+import pytest
+
+from tests.cluster.sites import LiveSensor, command, eventually, state_with
+from tests.drivers.processes import COMMAND, RunningDaemon, incidents_in
+from tests.drivers.worlds import evidence_in
+from zeek_bridge.cluster.registry import Registry
+from zeek_bridge.cluster.session import LinkedSession
+from zeek_bridge.cluster.topics import Topic
+from zeek_bridge.errors import UserError
+from zeek_bridge.evaluation import traffic
+from zeek_bridge.settings import Settings
+
+pytestmark = pytest.mark.cluster
+
+
+def produce(address, messages):
+    """Each message is the arguments of `produce`."""
+    from confluent_kafka import Producer
+
+    topic = Topic.parse(address)
+    producer = Producer({"bootstrap.servers": topic.brokers})
+    for message in messages:
+        producer.produce(topic.name, **message)
+    assert producer.flush(120) == 0
+
+
+def consumed(state, flows, **settings):
+    """Reads until there are so many flows. Returns them, and the state's counts."""
+    seen = []
+    with LinkedSession.open(Settings(state=state, **settings)) as session, session.feed(follow=True) as feed:
+
+        def has_all():
+            for delivery in feed.drain():
+                session.take(delivery, lambda flows, *_: seen.append(flows.flows))
+            return sum(map(len, seen)) >= flows and not session.backlog_bytes
+
+        eventually(has_all)
+    return pl.concat(seen), session.pipeline.counts
+
+
+def ids(events):
+    return {event["zeek_bridge"]["incident"] for event in events}
+
+
+@pytest.fixture
+def json_lines(site, tmp_path):
+    return (
+        traffic.write_logs(site.chunks[:2], tmp_path / "json", format="json").zeek.read_bytes().splitlines()
+    )
+
+
+def test_a_killed_consumer_and_a_killed_broker_lose_nothing(site, broker, new_topic, listen, tmp_path):
+    topics, incidents = {"zeek": new_topic("flows", 2), "eve": new_topic("alerts")}, listen("incidents")
+    sensor = LiveSensor("", site, tmp_path, *topics.values())
+    verdicts, expected = site.replayed(tmp_path / "alone", site.model)
+    state = state_with(site.model, tmp_path / "state")
+    links = topics | {"incidents_to": incidents.address, "registry": str(tmp_path), "state": str(state)}
+    lines = (f"{name} = {json.dumps(value)}\n" for name, value in (links | {"label_delay": "9d"}).items())
+    (tmp_path / "settings.toml").write_text("".join(lines))
+
+    sensor.ship(3)
+    with RunningDaemon(tmp_path) as daemon:
+        daemon.wait_to_reach(flows_read=sensor.flows)
+        sensor.ship(3)
+    with RunningDaemon(tmp_path) as daemon:
+        sensor.ship(2)
+        broker.kill()
+        broker.start()
+        sensor.ship()
+        daemon.wait_to_reach(flows_read=site.logs.flows, alerts_read=site.logs.alerts)
+        daemon.stop()
+
+    status = daemon.status()
+    assert (status["flows_read"], status["alerts_read"]) == (site.logs.flows, site.logs.alerts)
+    assert status["flows_attack"] == (verdicts["verdict"] == "attack").sum()
+    assert ids(incidents_in(state)) == ids(expected) != set()
+    eventually(lambda: ids(map(json.loads, incidents.values(""))) >= ids(expected))
+    assert ids(map(json.loads, incidents.values(""))) == ids(expected)
+    assert Registry(str(tmp_path)).versions() == [1]
+
+
+def test_sensors_with_the_same_addresses_stay_apart(site, new_topic, tmp_path):
+    flows_to, alerts_to = new_topic("flows", 3), new_topic("alerts")
+    LiveSensor("hit", site, tmp_path, flows_to, alerts_to).ship(2)
+    (quiet := LiveSensor("quiet", site, tmp_path, flows_to, new_topic("elsewhere"))).ship(2)
+    flows, counts = consumed(tmp_path / "state", 2 * quiet.flows, zeek=[flows_to], eve=[alerts_to])
+    assert dict(flows["sensor"].value_counts().rows()) == {"hit": quiet.flows, "quiet": quiet.flows}
+    assert counts["labels"] > 0
+    assert set(evidence_in(tmp_path / "state").hits["sensor"]) == {"hit"}
+
+
+def test_zeek_kafkas_messages_match_alerts_from_a_file(site, json_lines, new_topic, tmp_path):
+    tagged = [{"value": b'{"conn":%s}' % line, "key": line[:60]} for line in json_lines]
+    others = [{"value": b'{"dns":{"ts":1,"query":"example.com"}}'}, {"value": b"\xff junk"}, {"value": None}]
+    produce(address := new_topic("zeek", 2), others + tagged)
+    flows, counts = consumed(tmp_path / "state", len(tagged), zeek=[address], eve=[str(site.logs.eve)])
+    assert sorted(flows["uid"]) == sorted(json.loads(line)["uid"] for line in json_lines)
+    assert counts["bad_lines"] == 1
+    assert counts["labels"] > 0
+
+
+def test_a_backlog_is_read_in_the_order_it_was_sent(json_lines, new_topic, tmp_path, monkeypatch):
+    monkeypatch.setattr("zeek_bridge.cluster.reader.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("zeek_bridge.cluster.reader.MAX_HELD_BYTES", 100_000)
+    sent = [
+        {"value": line, "partition": int(i % 10 == 0), "timestamp": 4 * 10**10 + i}
+        for i, line in enumerate(json_lines)
+    ]
+    produce(address := new_topic("zeek", 2), sent)
+    flows, _ = consumed(tmp_path / "state", len(sent), zeek=[address], eve=[new_topic("alerts")])
+    assert flows["uid"].to_list() == [json.loads(line)["uid"] for line in json_lines]
+
+
+def test_messages_deleted_unread_are_a_gap(broker, json_lines, new_topic, tmp_path):
+    from confluent_kafka import TopicPartition
+    from confluent_kafka.admin import AdminClient
+
+    topics = {"zeek": [address := new_topic("zeek")], "eve": [new_topic("alerts")]}
+    produce(address, [{"value": line} for line in json_lines[:10]])
+    assert consumed(tmp_path / "state", 10, **topics)[1]["gaps"] == 0
+    produce(address, [{"value": line} for line in json_lines[10:30]])
+    admin = AdminClient({"bootstrap.servers": broker.address})
+    for deletion in admin.delete_records([TopicPartition(Topic.parse(address).name, 0, 25)]).values():
+        deletion.result()
+    _, counts = consumed(tmp_path / "state", 5, **topics)
+    assert (counts["flows_read"], counts["gaps"]) == (15, 1)
+
+
+def test_keys_that_are_no_sensors_are_refused(json_lines, new_topic, tmp_path):
+    produce(address := new_topic("zeek"), [{"value": line, "key": line[:60]} for line in json_lines])
+    alerts = new_topic("alerts")
+    with pytest.raises(UserError, match=r"\?sensor=NAME"):
+        consumed(tmp_path / "state", len(json_lines), zeek=[address], eve=[alerts])
+    flows, _ = consumed(tmp_path / "named", len(json_lines), zeek=[f"{address}?sensor=a"], eve=[alerts])
+    assert set(flows["sensor"]) == {"a"}
+
+
+def test_ship_follows_a_log_through_an_outage_and_a_restart(site, broker, listen, tmp_path):
+    log, topic = tmp_path / "conn.log", listen("flows")
+    words = ["ship", "--zeek", log, "--zeek-to", topic.address, "--sensor", "a", "--state", tmp_path]
+
+    def shipped():
+        lines = b"".join(topic.values("a")).decode().splitlines()
+        return [line.split("\t")[1] for line in lines if not line.startswith("#")]
+
+    uids = [uid for chunk in site.chunks[:3] for uid in chunk.flows["uid"]]
+    traffic.append_flows(log, site.chunks[0].flows)
+    with subprocess.Popen([*COMMAND, *words]) as shipper:
+        try:
+            eventually(shipped, lambda: shipper.poll() is None)
+            broker.kill()
+            traffic.append_flows(log, site.chunks[1].flows)
+            broker.start()
+            eventually(lambda: site.chunks[1].flows["uid"][-1] in shipped(), lambda: shipper.poll() is None)
+        finally:
+            shipper.send_signal(signal.SIGTERM)
+    assert shipper.returncode == 0
+    traffic.append_flows(log, site.chunks[2].flows)
+    command(*words, "--once")
+    eventually(lambda: uids[-1] in shipped())
+    assert list(dict.fromkeys(shipped())) == uids
+    assert shipped().count(site.chunks[1].flows["uid"][-1]) <= 2
+
+
+def test_a_missing_topic_is_named(broker):
+    from zeek_bridge.cluster.reader import Reader
+
+    with pytest.raises(UserError, match=r"cannot use topic absent at .*Unknown topic"):
+        closing(Reader(Topic(broker.address, "absent"), {}, {}))
+
+
+@pytest.mark.parametrize(
+    ("properties", "told"),
+    [
+        (
+            "security.protocol=sasl_plaintext\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password=hunter2",
+            "SASL",
+        ),
+        ("security.protocol=ssl\nssl.key.pem=hunter2", "ssl.key.pem"),
+        ("sasl.pasword=hunter2", "sasl.pasword"),
+    ],
+)
+def test_properties_reach_the_client_and_secrets_stay_there(
+    site, new_topic, tmp_path, monkeypatch, capfd, properties, told
+):
+    monkeypatch.setattr("zeek_bridge.cluster.kafka.CONNECT_S", 5)
+    (file := tmp_path / "kafka.properties").write_text(properties)
+    monkeypatch.setenv("ZEEK_BRIDGE_KAFKA_PROPERTIES", str(file))
+    with pytest.raises(UserError, match=told) as refusal:
+        command(
+            "ship", "--once", "--zeek", site.logs.zeek, "--zeek-to", new_topic("flows"), "--state", tmp_path
+        )
+    assert "hunter2" not in str(refusal.value) + "".join(capfd.readouterr())
