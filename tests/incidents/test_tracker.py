@@ -1,0 +1,170 @@
+import copy
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from tests.incidents.desk import (
+    DAY,
+    HOUR,
+    LOCAL,
+    MIDNIGHT,
+    OTHER_LOCAL,
+    Desk,
+    beacon,
+    flow,
+    observed,
+    strangers,
+)
+from zeek_bridge.incidents import ledger, publishing, rulings, store
+from zeek_bridge.incidents.samples import flows_named
+from zeek_bridge.incidents.tracker import KEPT_PER_DAY, Tracker
+
+
+@pytest.mark.parametrize(
+    ("flows", "pattern"),
+    [
+        ([flow(n, resp_h=f"192.0.2.{n}") for n in range(200)], "many hosts"),
+        ([flow(n, resp_p=n) for n in range(200)], "many ports"),
+        (beacon(0, 20 * HOUR), "recurring"),
+    ],
+)
+def test_a_scan_or_a_beacon_is_one_incident(desk, flows, pattern):
+    (incident,) = desk.add(flows).incidents()
+    assert (incident["flows"], incident["pattern"], incident["level"]) == (len(flows), pattern, "critical")
+    assert desk.sent() == [LOCAL]
+    assert 5 <= len(store.samples_of(desk.db, incident["id"])) <= 18
+
+
+def test_a_quiet_day_ends_an_incident_and_none_is_lost_between_reports(desk):
+    desk.add([row for day in (0, 2, 40) for row in beacon(day * DAY, day * DAY + 2 * HOUR)])
+    assert len({incident["id"] for incident in desk.incidents()}) == len(desk.events) == 3
+    assert sum(incident["flows"] for incident in desk.incidents()) == 36
+
+
+def test_an_incident_that_goes_on_is_repeated_daily_in_log_time(desk):
+    desk.add(beacon(HOUR, 3 * DAY)).publish()
+    assert [event["timestamp"][:16] for event in desk.events] == [
+        f"2022-01-{day:02}T01:00" for day in (8, 9, 10)
+    ]
+    assert len({event["zeek_bridge"]["incident"] for event in desk.events}) == 1
+
+
+def test_sensors_are_kept_apart(desk):
+    assert desk.add([flow(0, sensor="east")]).add([flow(1, sensor="west")]).sent() == [LOCAL, LOCAL]
+    assert [event["host"] for event in desk.events] == ["east", "west"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nothing_depends_on_batch_cuts_reports_or_restarts(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    hosts = [f"{net}.0.0.{n}" for net in (10, 99) for n in range(1, 60)]
+    times = np.sort(random.uniform(0, 9 * DAY, 1500))
+    rows = [flow(at, hosts[random.zipf(1.2) * 37 % len(hosts)], resp_p=int(at) % 3) for at in times]
+    flows, whole, cut = observed(rows), Desk(tmp_path / "whole", 3), Desk(tmp_path / "cut", 3)
+    for start, stop in pairwise([0, *np.unique(random.integers(1, len(rows), 40)), len(rows)]):
+        cut.add(flows[start:stop])
+        if random.random() < 0.4:
+            saved, cut.tracker = cut.publish().tracker.saved(), Tracker(3)
+            cut.tracker.restore(saved)
+    assert cut.incidents() == whole.add(flows).incidents()
+    assert cut.events == whole.events
+    assert cut.counts() == whole.counts()
+    assert cut.counts()["held"] > 20 and cut.counts()["sent"] > 20
+
+
+def test_reading_again_after_a_crash_changes_no_total_and_no_id(desk):
+    saved, clock = desk.add(beacon(0, HOUR)).publish().tracker.saved(), copy.copy(desk.clock)
+    later = [*beacon(HOUR, 5 * HOUR), flow(5 * HOUR, OTHER_LOCAL)]
+    before = desk.add(later).incidents()
+    desk.tracker, desk.clock = Tracker(10), clock
+    desk.tracker.restore(saved)
+    assert desk.add(later[:3]).incidents()[0]["flows"] == before[0]["flows"]
+    assert desk.add(later[3:]).incidents() == before
+    assert desk.events[-1] == desk.events[-2]
+
+
+def test_events_that_a_sink_refused_are_offered_again(desk):
+    def full_disk(events):
+        raise OSError
+
+    with pytest.raises(OSError):
+        publishing.publish(desk.add([flow(0)]).tracker, desk.folder, [full_disk])
+    assert desk.sent() == [LOCAL]
+    assert desk.tracker.news() is None
+
+
+def test_scanners_at_midnight_do_not_silence_a_workstation(desk):
+    desk.add([*strangers(30), *(flow(HOUR, f"10.1.0.{n}") for n in range(10))])
+    assert [host.startswith("10.") for host in desk.sent()] == [False] * 10 + [True] * 10
+    assert desk.counts() | {"incidents": 40, "sent": 20, "held": 20, "not_kept": 0} == desk.counts()
+    assert [incident["level"] for incident in desk.incidents()] == ["high"] * 10 + ["low"] * 30
+
+
+def test_a_held_incident_goes_out_once_it_grows_worse_or_the_day_turns(desk):
+    desk.add([flow(0, f"10.1.0.{n}") for n in range(10)])
+    assert LOCAL not in desk.add([flow(1), flow(2, OTHER_LOCAL)]).sent()
+    assert desk.add(beacon(600, 2 * HOUR)).sent()[10:] == [LOCAL]
+    assert OTHER_LOCAL in desk.add([*beacon(2 * HOUR, DAY), flow(DAY + 1, OTHER_LOCAL)]).sent()
+
+
+def test_a_budget_of_zero_sends_everything(tmp_path):
+    assert len(Desk(tmp_path, 0).add(strangers(KEPT_PER_DAY + 50)).sent()) == KEPT_PER_DAY + 50
+
+
+def test_a_flood_is_counted_and_displaces_nothing_that_matters(desk):
+    flood = 2 * ledger.SLOTS
+    desk.add([flow(0), *strangers(flood, at=1), flow(2), flow(3, OTHER_LOCAL)])
+    assert [(each["orig_h"], each["flows"]) for each in desk.incidents()[:2]] == [
+        (LOCAL, 2),
+        (OTHER_LOCAL, 1),
+    ]
+    assert (desk.counts()["incidents"], desk.counts()["not_kept"]) == (KEPT_PER_DAY + 2, flood - KEPT_PER_DAY)
+
+
+def test_a_full_table_drops_the_unseen_and_the_lowest_first(desk, monkeypatch):
+    monkeypatch.setattr(publishing, "MAX_INCIDENTS", 40)
+    kept = desk.add([flow(0), *strangers(100)]).incidents()
+    assert len(kept) <= 40 and set(desk.sent()) <= {incident["orig_h"] for incident in kept}
+    assert desk.db.execute("SELECT count(*) FROM incident_flows").fetchone()[0] == len(kept)
+
+
+@pytest.mark.parametrize("absurd", [-MIDNIGHT - 5, 1e18])
+def test_an_absurd_timestamp_pins_nothing(desk, absurd):
+    desk.add([*beacon(0, HOUR), flow(absurd), flow(absurd, OTHER_LOCAL), *beacon(HOUR, DAY + HOUR)])
+    assert desk.sent() == [LOCAL, OTHER_LOCAL, LOCAL]
+    assert desk.incidents()[0]["last_seen"] == MIDNIGHT + DAY + HOUR - 600
+    assert not store.list_incidents(desk.db, MIDNIGHT + 3 * DAY)
+
+
+def test_a_scan_right_after_weeks_of_silence_is_one_incident_at_its_own_time(desk):
+    desk.add([flow(0, OTHER_LOCAL), *(flow(30 * DAY + n, resp_p=n) for n in range(50))])
+    assert desk.sent() == [OTHER_LOCAL, LOCAL]
+    assert (desk.incidents()[0]["first_seen"], desk.incidents()[0]["flows"]) == (MIDNIGHT + 30 * DAY, 50)
+
+
+def test_suricata_also_alerted_only_on_the_incident_of_the_flow(desk):
+    desk.add([flow(0), flow(1, OTHER_LOCAL)]).alert(flow(0), 7).alert(
+        flow(-2 * DAY, OTHER_LOCAL), 8
+    ).publish()
+    assert [event["zeek_bridge"]["suricata_signatures"] for event in desk.events] == [[7], []]
+    assert desk.counts()["model_only"] == 1
+    assert desk.alert(flow(1, OTHER_LOCAL), 9).counts()["model_only"] == 0
+
+
+def test_sample_flows_come_back_as_they_were(desk):
+    flows = observed([flow(0, service='"\n\u2028\x1b', duration=0.1)])
+    (incident,) = desk.add(flows).incidents()
+    assert flows_named(desk.db, [incident["id"]]).drop("subject").equals(flows.take(np.arange(1)))
+
+
+def test_a_label_of_normal_holds_until_a_later_model_still_sees_attacks(desk):
+    id = desk.add([flow(0)]).incidents()[0]["id"]
+    rulings.record(desk.db, [rulings.Label(id, "normal")], flows_named(desk.db, [id]), 1)
+    assert not desk.add(beacon(600, DAY + HOUR)).incidents() and len(desk.events) == 1
+    assert [each["id"] for each in desk.add([flow(DAY + HOUR, resp_p=23)], version=2).incidents()] == [id]
+
+
+def test_a_driver_without_a_state_takes_each_report_once(desk):
+    assert desk.add([flow(0), flow(1)]).tracker.take_reports()["uid"].to_list() == [flow(0)["uid"]]
+    assert desk.tracker.take_reports().is_empty()
