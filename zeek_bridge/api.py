@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import polars as pl
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 SLICE_ROWS = 1 << 15  # A slice's features stay in the processor's cache from one step to the next.
 MAX_THREADS = 4  # Context is filled in by one thread, which more helpers than this would only wait for.
 
-SCORES = pl.Schema({"uid": pl.String, "verdict": VERDICT, "suspicion": pl.Float32, "novel": pl.Boolean})
+SCORES = pl.Schema({"uid": pl.String(), "verdict": VERDICT, "suspicion": pl.Float32(), "novel": pl.Boolean()})
 
 Frame = TypeVar("Frame")
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Scorer:
 
     def score(self, flows: Frame) -> Frame:
         if isinstance(flows, pl.DataFrame):
-            return self._score(flows)
+            return cast(Frame, self._score(flows))
         import pandas as pd
 
         if not isinstance(flows, pd.DataFrame):

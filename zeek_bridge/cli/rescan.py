@@ -9,6 +9,7 @@ from typer import Option
 from zeek_bridge.cli.options import Config, Json, Since, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show, show_json, show_table, tell, utc
 from zeek_bridge.errors import UserError
+from zeek_bridge.wording import span
 
 app = typer.Typer()
 
@@ -106,9 +107,7 @@ def _attack_row(attack: dict[str, Any]) -> tuple[str, ...]:
     ports = f"port {attack['resp_p']}" if attack["ports"] == 1 else f"{attack['ports']:,} ports"
     flagged = "no"
     if attack["incident"]:
-        hours = attack["flagged_early_s"] / 3600
-        early = f"{hours / 24:.1f} days" if hours >= 48 else f"{hours:.1f} hours"
-        flagged = f"{early} earlier, as {attack['incident']}"
+        flagged = f"{span(attack['flagged_early_s'])} earlier, as {attack['incident']}"
     signature = f"{attack['signature_id']} {attack['signature'][:60]}"
     return (
         utc(attack["first_seen"]),

@@ -12,7 +12,7 @@ from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.incidents.indicators import Indicator, indicators_of
-from zeek_bridge.incidents.samples import sample_flows
+from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.incidents.store import confirmed_incidents
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 from zeek_bridge.settings import Settings
@@ -27,11 +27,11 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
         if since is None:
             since = (folder.get("summary", {}).get("log_time") or 0) - settings.keep_evidence
         incidents = [each for each in confirmed_incidents(folder.db) if each["last_seen"] >= since]
-        samples = sample_flows(folder.db, [incident["id"] for incident in incidents])
+        samples = flows_named(folder.db, [incident["id"] for incident in incidents]).sort("end", "uid")
     hosts, peers = (samples[name].unique().to_list() for name in ("orig_h", "resp_h"))
     ordinary = set(ask(settings, "in_ordinary_use", addresses=hosts + peers, confirmed_hosts=hosts))
 
-    flows_of = samples.partition_by("incident", as_dict=True)
+    flows_of = samples.partition_by("subject", as_dict=True)
     indicators: dict[Indicator, str] = {}
     without = []
     for incident in incidents:
@@ -56,10 +56,10 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
 def in_ordinary_use(session: Session, addresses: list[str], confirmed_hosts: list[str]) -> list[str]:
     """Those that receive normal flows, or flows from other hosts that the model does not call attacks."""
     flows = flows_held(session.pipeline).filter(
-        pl.col("resp_h").is_in(pl.Series(addresses, dtype=str).implode())
+        pl.col("resp_h").is_in(pl.Series(addresses, dtype=pl.String).implode())
     )
     verdicts = pl.Series(session.pipeline.learner.verdicts(flows))
-    from_others = ~flows["orig_h"].is_in(pl.Series(confirmed_hosts, dtype=str).implode())
+    from_others = ~flows["orig_h"].is_in(pl.Series(confirmed_hosts, dtype=pl.String).implode())
     return (
         flows["resp_h"].filter((verdicts == NORMAL) | (from_others & (verdicts != ATTACK))).unique().to_list()
     )

@@ -11,7 +11,7 @@ import polars as pl
 
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents.samples import sample_flows
+from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.learning.late import TAKEN, episodes_of, only_new
 from zeek_bridge.pipeline import Pipeline
 from zeek_bridge.store.folder import StateFolder, durable_file
@@ -105,9 +105,9 @@ def _with_warning(attack: dict[str, Any], db: sqlite3.Connection, now: float) ->
         attack,
     ).fetchall()
     if ids:
-        flagged = sample_flows(db, [id for (id,) in ids]).filter(
+        flagged = flows_named(db, [id for (id,) in ids]).filter(
             pl.col("behaviour").is_in(behaviours.implode()), pl.col("end") <= attack["last_seen"]
         )
-        for incident, at in flagged[["incident", "end"]].head(1).iter_rows():
+        for incident, at in flagged[["subject", "end"]].sort("end").head(1).iter_rows():
             return attack | {"incident": incident, "flagged_at": at, "flagged_early_s": max(now - at, 0.0)}
     return attack | dict.fromkeys(("incident", "flagged_at", "flagged_early_s"))

@@ -85,10 +85,15 @@ class HostileList:
 
 def _numbers(addresses: pl.Series) -> pl.Series:
     """Null for text that is no address."""
-    octets = addresses.str.split_exact(".", 3).struct.unnest().cast(pl.UInt8, strict=False).cast(pl.UInt128)
-    numbers = sum((octet * 256 ** (3 - place) for place, octet in enumerate(octets)), _IPV4_MAPPED)
+    octets = addresses.str.splitn(".", 4).struct.unnest().cast(pl.UInt8, strict=False).cast(pl.Int64)
+    a, b, c, d = octets
+    numbers = ((a * 256 + b) * 256 + c) * 256 + d + _IPV4_MAPPED
     ipv6 = addresses.str.contains(":", literal=True).arg_true()
-    return pl.Series(numbers).scatter(ipv6, pl.Series(map(_ipv6_number, addresses[ipv6]), dtype=pl.UInt128))
+    return (
+        pl.Series(numbers)
+        .cast(pl.UInt128)
+        .scatter(ipv6, pl.Series(map(_ipv6_number, addresses[ipv6]), dtype=pl.UInt128))
+    )
 
 
 def _ipv6_number(text: str) -> int | None:

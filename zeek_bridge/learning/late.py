@@ -3,13 +3,14 @@
 import polars as pl
 
 from zeek_bridge.features.context import EPISODE_S
+from zeek_bridge.labels import hostile
 from zeek_bridge.learning.evidence import HITS, Evidence, as_hits, lots
 
 MAX_LABELS = 100_000  # Of one re-scan.
 
 # An episode that a signature hit, spelled out: unlike its key, this outlasts an upgrade of polars.
 _EPISODE = ("signature_id", "sensor", "orig_h", "resp_h", "proto", "resp_p")
-TAKEN = pl.Schema({**{name: HITS[name] for name in _EPISODE}, "period": pl.Int64})
+TAKEN = pl.Schema({**{name: HITS[name] for name in _EPISODE}, "period": pl.Int64()})
 
 
 class LateLabels:
@@ -47,17 +48,27 @@ def only_new(hits: pl.DataFrame, evidence: Evidence, taken: pl.DataFrame) -> pl.
     known = pl.concat([taken, episodes_of(evidence.hits)])
     unknown = episodes_of(hits).with_row_index().join(known, on=TAKEN.names(), how="anti")
     hits = hits[unknown["index"].sort()]
+    return hits.remove(_thinned_out(hits, evidence))
 
-    # Where common hits were thinned, those kept weigh for those that went, which must not come back.
-    kind = ["signature_id", "behaviour"]
-    thinned = (
-        evidence.hits.group_by(kind)
-        .agg(kept_share=pl.col("chance").min(), until=pl.col("end").max())
-        .join(evidence.signatures, on="signature_id")
+
+def _thinned_out(hits: pl.DataFrame, evidence: Evidence) -> pl.Series:
+    """Which may have come live and been dropped since. Those kept weigh for them, so they must not return."""
+    held, kind = evidence.hits.remove(signature_id=hostile.SIGNATURE_ID), ["signature_id", "behaviour"]
+    behaviours = held.group_by(kind).agg(kept=pl.col("chance").min())
+    # A behaviour with no hit left was as rare as any, so its chance was about the signature's best.
+    signatures = held.group_by("signature_id").agg(best=pl.col("chance").max(), until=pl.col("end").max())
+    beside = (
+        hits.select(*kind, "end", lot=_lots(hits))
+        .join(behaviours, kind, "left", maintain_order="left")
+        .join(
+            signatures.join(evidence.signatures, "signature_id"),
+            "signature_id",
+            "left",
+            maintain_order="left",
+        )
     )
-    beside = hits.select(*kind, "end", lot=_lots(hits)).join(thinned, kind, "left", maintain_order="left")
-    went = (pl.col("lot") >= pl.col("kept_share")) & pl.col("end").is_between("onset", "until")
-    return hits.filter(beside.select(~went.fill_null(False)).to_series())
+    went = (pl.col("lot") >= pl.coalesce("kept", "best")) & pl.col("end").is_between("onset", "until")
+    return beside.select(went.fill_null(False)).to_series()
 
 
 def _lots(hits: pl.DataFrame) -> pl.Series:

@@ -25,6 +25,7 @@ unix-command: {enabled: no}
 # These may destroy captures, wait for more, or write the live sensor's files. An included file cannot
 # replace `pcap-file`, because naming a capture makes that key final.
 _SWITCHED_OFF = ("pcap-file.delete-when-done", "pcap-file.continuous", "datasets.rules.allow-write")
+_CAPTURE_MAGICS = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
 _READ_FILES = re.compile(r"read (\d+) files?, ")
 _NO_RULES = re.compile(r"no rules? (were|was) loaded|No signatures supplied", re.IGNORECASE)
 
@@ -40,6 +41,10 @@ def scanned(captures: Sequence[Path], rules: Sequence[Path], config: Path | None
     for path in filter(None, (*captures, *rules, config)):
         if not path.exists():
             raise UserError(f"cannot read {path}: there is no such file or folder")
+    for file in filter(Path.is_file, captures):  # Suricata may take a minute to give up on one.
+        with file.open("rb") as opened:
+            if opened.read(4).hex() not in _CAPTURE_MAGICS:
+                raise UserError(f"{file} is not a pcap or pcapng file; if it is compressed, unpack it")
     with TemporaryDirectory(prefix="zeek-bridge-") as name:
         scratch = Path(name)
         (overrides := scratch / "overrides.yaml").write_text(_OVERRIDES)
