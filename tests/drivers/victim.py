@@ -10,8 +10,15 @@ from zeek_bridge.drivers import daemon
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.learning.learner import Learner
 from zeek_bridge.sensors import logs
+from zeek_bridge.store.checkpoints import Checkpoints
+from zeek_bridge.store.positions import PositionTable
 
-WORK = {"scoring": (Session, "take"), "updating": (Learner, "_learn"), "saving": (Session, "save")}
+WORK = {
+    "scoring": (Session, "take"),
+    "updating": (Learner, "_learn"),
+    "saving": (Checkpoints, "_write"),
+    "committing": (PositionTable, "write"),
+}
 
 Clock().advance(np.zeros(1))  # Starts numba, which is slow.
 
@@ -32,5 +39,5 @@ def run(settings, begun, ended):
     for kind, (owner, name) in enumerate(WORK.values()):
         setattr(owner, name, counted(kind, getattr(owner, name)))
     logs.Follower = partial(logs.Follower, block_bytes=40_000)
-    daemon.MAX_SAVE_S = 0.05
+    daemon.MAX_SAVE_S, daemon.TRICKLE_REST_S = 0.05, 0
     daemon.Daemon(lambda: settings).run()

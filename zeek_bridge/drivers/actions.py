@@ -64,7 +64,7 @@ ACTIONS: dict[str, Callable[..., Any]] = {
 
 
 def begin(session: Session, action: str, arguments: dict[str, Any]) -> Callable[[], Any]:
-    """Does an action, up to any update that it starts. The returned function finishes it and saves.
+    """Does an action, up to any update that it starts. The returned function gives the result.
 
     An action whose result depends on that update returns a function, so the daemon can score meanwhile.
     """
@@ -72,16 +72,17 @@ def begin(session: Session, action: str, arguments: dict[str, Any]) -> Callable[
         raise UserError(f"the running zeek-bridge cannot {action}; restart it after an upgrade")
     result = ACTIONS[action](session, **arguments)
     session.unsaved = True
-    tell = cache(result) if callable(result) else lambda: result  # A full disk has `finish` tried again.
 
+    @cache  # The daemon asks again once it has saved.
     def finish() -> Any:
         session.pipeline.finish_update()
-        told = tell()
-        session.save()
-        return told
+        return result() if callable(result) else result
 
     return finish
 
 
 def perform(session: Session, action: str, arguments: dict[str, Any]) -> Any:
-    return begin(session, action, arguments)()
+    """The result is saved before it is told."""
+    result = begin(session, action, arguments)()
+    session.save()
+    return result

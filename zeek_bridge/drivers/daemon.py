@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from zeek_bridge.drivers import actions, requests
 from zeek_bridge.drivers.metrics import serving_metrics
@@ -20,9 +20,11 @@ from zeek_bridge.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Checkpoints come as often as a two-hundredth of the time and a trickle of disk writes allow.
-MIN_SAVE_S, MAX_SAVE_S = 1, 300
-SAVE_TIME_SHARE, SAVE_BYTES_PER_S = 0.005, 200_000
+# Checkpoints come as often as a trickle of disk writes allows.
+MIN_SAVE_S, MAX_SAVE_S = 10, 300
+SAVE_BYTES_PER_S = 100_000
+# Each pass has a fixed cost, which a quiet network should pay less often.
+TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
 DISK_RETRY_S = 1
 # An update's Python code yields the interpreter this often. Scoring needs it back after every polars call.
@@ -34,6 +36,11 @@ FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kaf
 INNER = {"policy", "sensitivity", "label_delay", "update_every", "keep_evidence", "max_disk"}
 
 
+class _Answer(NamedTuple):
+    id: int  # Of the request.
+    result: Callable[[], Any]
+
+
 class Daemon:
     def __init__(
         self,
@@ -43,9 +50,11 @@ class Daemon:
         self._load_settings, self._open_session = load_settings, open_session
         self._stopping = self._reloading = False
         self._saved_at = time.monotonic()
+        self._version = 0
         self._save_at = self._summarised_at = 0.0
         self._has_news = False
-        self._answering: tuple[int, Callable[[], Any]] | None = None  # A request, and what finishes it.
+        self._answering: _Answer | None = None  # Waits for its update,
+        self._answered: _Answer | None = None  # and then for its checkpoint.
         self._earlier: Settings | None = None  # Until the settings that replaced them have proved to work.
 
     def run(self) -> None:
@@ -63,7 +72,7 @@ class Daemon:
                     log.error("%s; going back to the earlier settings", error)
                     session.pipeline.configure(self._earlier, session.pipeline.policy)
                     self._earlier = None
-            self._finish_answer(session)
+            self._answer_at_once(session)
         log.info("stopped")
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -77,9 +86,10 @@ class Daemon:
         pipeline, settings = session.pipeline, session.pipeline.settings
         logs = [*settings.zeek, *settings.eve]
         with session.feed(follow=True) as feed, Wakeups(logs) as wakeups:
-            self._earlier = None
-            log.info("following %s with model version %d", ", ".join(logs), pipeline.learner.version)
+            self._earlier, self._version = None, pipeline.learner.version
+            log.info("following %s with model version %d", ", ".join(logs), self._version)
             while not self._stopping:
+                flows_before = pipeline.counts["flows_read"]
                 for delivery in feed.drain(lambda: self._stopping or self._reloading):
                     session.take(delivery)
                     self._has_news = True
@@ -92,7 +102,9 @@ class Daemon:
                         return
                     continue
                 pipeline.live = True
+                is_trickle = self._has_news and pipeline.counts["flows_read"] - flows_before < TRICKLE_FLOWS
                 self._keep_house(session)
+                time.sleep(TRICKLE_REST_S * is_trickle)
                 wakeups.wait(HEARTBEAT_S)
 
     def _reload(self, session: Session) -> None:
@@ -115,6 +127,9 @@ class Daemon:
         failing = False
         while True:
             try:
+                if failing:
+                    self._answer_at_once(session)
+                    session.save()
                 self._report_and_save(session)
             except (OSError, sqlite3.OperationalError) as error:
                 if self._stopping:
@@ -138,39 +153,46 @@ class Daemon:
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
+        if self._version != pipeline.learner.version:
+            self._version = pipeline.learner.version
+            log.info("model version %d is in use", self._version)
+
+        if session.is_saving():
+            session.finish_save(wait=False)
+            if session.is_saving():
+                return
+            self._rest_from_saving(session)
+        if self._answered:
+            requests.reply(session.folder, self._answered.id, result=self._answered.result())
+            self._answered = None
         # Saving waits for a running update, so it is put off; but updates in a row must not starve it.
         if pipeline.learner.is_learning() and now - self._saved_at < 2 * MAX_SAVE_S:
             return
-        self._finish_answer(session)
-        is_unsaved = session.unsaved or bool(pipeline.updates)
-        if (pipeline.new_models and not session.backlog_bytes) or (is_unsaved and now >= self._save_at):
-            self._save(session)
-        elif not is_unsaved:
-            self._saved_at = now
-        self._begin_answer(session)
+        has_new_version = pipeline.new_models and not session.backlog_bytes
+        if self._answering or has_new_version or now >= self._save_at:
+            if self._answering:
+                self._answering.result()
+            session.begin_save()
+            self._answered, self._answering, self._saved_at = self._answering, None, now
+        if not session.is_saving():
+            self._begin_answer(session)
 
-    def _save(self, session: Session) -> None:
-        began, has_new_version = time.monotonic(), bool(session.pipeline.new_models)
-        session.save()
-        if has_new_version:
-            log.info("model version %d is in use", session.pipeline.learner.version)
-        self._saved_at = time.monotonic()
-        rest_s = max(
-            (self._saved_at - began) / SAVE_TIME_SHARE, session.checkpoints.written_bytes / SAVE_BYTES_PER_S
-        )
-        self._save_at = self._saved_at + min(max(rest_s, MIN_SAVE_S), MAX_SAVE_S)
+    def _rest_from_saving(self, session: Session) -> None:
+        rest_s = session.checkpoints.written_bytes / SAVE_BYTES_PER_S
+        self._save_at = time.monotonic() + min(max(rest_s, MIN_SAVE_S), MAX_SAVE_S)
 
     def _begin_answer(self, session: Session) -> None:
-        if request := requests.oldest(session.folder):
+        if not self._answered and (request := requests.oldest(session.folder)):
             try:
-                finish = actions.begin(session, request["action"], json.loads(request["arguments"]))
+                result = actions.begin(session, request["action"], json.loads(request["arguments"]))
             except UserError as error:
                 requests.reply(session.folder, request["id"], error=str(error))
             else:
-                self._answering = request["id"], finish
+                self._answering = _Answer(request["id"], result)
 
-    def _finish_answer(self, session: Session) -> None:
-        if self._answering:
-            id, finish = self._answering
-            requests.reply(session.folder, id, result=finish())
-            self._answering = None
+    def _answer_at_once(self, session: Session) -> None:
+        if answer := self._answering or self._answered:
+            result = answer.result()
+            session.save()
+            requests.reply(session.folder, answer.id, result=result)
+            self._answering = self._answered = None

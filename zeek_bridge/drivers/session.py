@@ -9,9 +9,10 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from dataclasses import asdict
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from zeek_bridge.drivers import snapshot
 from zeek_bridge.drivers.feed import Delivery, Feed
@@ -28,14 +29,25 @@ from zeek_bridge.sensors.logs import conn_logs, eve_logs
 from zeek_bridge.sensors.schema import EveBatch
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import disk, history
-from zeek_bridge.store.checkpoints import Checkpoints
+from zeek_bridge.store.checkpoints import Checkpoints, File
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf
-from zeek_bridge.store.positions import PositionTable
+from zeek_bridge.store.positions import Changes, PositionTable
 
 log = logging.getLogger(__name__)
 
 OnScores = Callable[[Observations, Scores, int], None]  # The third argument is the model version.
+
+
+class _Saving(NamedTuple):
+    """How things stood when a checkpoint was taken."""
+
+    writing: "Future[dict[str, File]]"
+    facts: dict[str, Any]
+    summary: dict[str, object]
+    positions: Changes
+    periods: int  # How many of the pipeline's it covers.
+    updates: int
 
 
 class Session:
@@ -48,6 +60,7 @@ class Session:
         self.unsaved = False
         self.backlog_bytes = 0
         self._pickled_method: bytes | None = None
+        self._saving: _Saving | None = None
         self.extra_sinks: list[Sink] = []
         self.take_guidance()
         self._restore()
@@ -65,12 +78,13 @@ class Session:
             folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
             try:
                 session = cls(settings, folder, policy)
-                yield session
+                with closing(session.checkpoints):
+                    yield session
+                    session.save()
             except UserError:
                 if is_new and not (folder.get("live_summary") or folder.get("summary")):
                     shutil.rmtree(folder.path)  # A mistyped command leaves nothing behind.
                 raise
-            session.save()
 
     def feed(self, *, follow: bool) -> Feed:
         settings = self.pipeline.settings
@@ -109,42 +123,60 @@ class Session:
         self.folder.put("live_summary", self._summary())
 
     def save(self) -> None:
-        pipeline, db = self.pipeline, self.folder.db
+        self.begin_save()
+        self.finish_save()
+
+    def begin_save(self) -> None:
+        """Takes a checkpoint, whose files are written in the background until `finish_save`."""
+        pipeline, max_disk = self.pipeline, self.pipeline.settings.max_disk
+        self.finish_save()
         pipeline.finish_update()
         if not (self.unsaved or pipeline.updates):
             return
-        self.report()  # First, for a checkpoint says that its incidents have gone out.
-        max_disk, version = pipeline.settings.max_disk, pipeline.learner.version
+        self.publish()  # First, for a checkpoint says that its incidents have gone out.
         for model in pipeline.new_models:
             self.models.save(model)
         pipeline.new_models.clear()
-        in_use = {version, self.folder.get("summary", {}).get("model_version")}  # Now, and after a crash.
+        # The version in use now, and the one that a crash would bring back.
+        in_use = {pipeline.learner.version, self.folder.get("summary", {}).get("model_version")}
         pipeline.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
         if pipeline.updates and pipeline.learner.method:
             self._pickled_method = snapshot.pickled(pipeline.learner.method)
         facts, parts = snapshot.take_apart(pipeline)
         if self._pickled_method:
             parts["method"] = self._pickled_method
-        with self.checkpoints.saving(
-            facts, parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE
-        ) as left_out:
-            pipeline.counts.update(tables_unsaved=left_out)
-            facts["counts"] = dict(pipeline.counts)
-            self.positions.write()
-            self.folder.put("summary", self._summary())
-            for period in pipeline.periods:
-                history.record_period(db, period.end, period.model_version, period.counts)
-            for at, update in pipeline.updates:
-                history.record_update(db, at, asdict(update))
-        self.positions.saved()
-        for saved in (pipeline.periods, pipeline.updates):
-            saved.clear()
-        self.models.prune(version)
+        summary = self._summary()
+        self.folder.put("live_summary", summary)
+        writing = self.checkpoints.write(parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE)
+        self._saving = _Saving(
+            writing, facts, summary, self.positions.changes(), len(pipeline.periods), len(pipeline.updates)
+        )
         self.unsaved = False
+
+    def is_saving(self) -> bool:
+        return self._saving is not None
+
+    def finish_save(self, *, wait: bool = True) -> None:
+        if self._saving is None or not (wait or self._saving.writing.done()):
+            return
+        pipeline, db, saving = self.pipeline, self.folder.db, self._saving
+        self._saving, unsaved_since, self.unsaved = None, self.unsaved, True  # Until it has committed.
+        with self.checkpoints.committing(saving.facts, saving.writing):
+            self.positions.write(saving.positions)
+            self.folder.put("summary", saving.summary | {"tables_unsaved": self.checkpoints.left_out})
+            for period in pipeline.periods[: saving.periods]:
+                history.record_period(db, period.end, period.model_version, period.counts)
+            for at, update in pipeline.updates[: saving.updates]:
+                history.record_update(db, at, asdict(update))
+        self.positions.saved(saving.positions)
+        del pipeline.periods[: saving.periods], pipeline.updates[: saving.updates]
+        self.unsaved = unsaved_since
+        self.models.prune(saving.facts["model_version"])
 
     def _summary(self) -> dict[str, object]:
         return snapshot.summarise(self.pipeline) | {
             "backlog_bytes": self.backlog_bytes,
+            "tables_unsaved": self.checkpoints.left_out,
             "written_at": time.time(),
         }
 

@@ -9,6 +9,7 @@ import logging
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +38,8 @@ class Checkpoints:
         self._path = folder.subfolder("checkpoint")
         self._saved: dict[str, tuple[weakref.ref[pl.DataFrame], File]] = {}  # These keep their files.
         self.damaged = 0
-        self.written_bytes = 0  # By the latest save.
+        self.written_bytes = self.left_out = 0  # By the latest save.
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
 
     def load(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The facts and parts of the latest checkpoint, less any part that is damaged."""
@@ -69,33 +71,41 @@ class Checkpoints:
                 if self._index()["generation"] == index["generation"]:  # Or else it has just been replaced.
                     raise UserError(f"a file in {self._path} is damaged; `update` repairs that") from error
 
-    @contextmanager
-    def saving(
-        self,
-        facts: Mapping[str, Any],
-        parts: Mapping[str, Part],
-        dispensable: Sequence[str],
-        most_bytes: float,
-    ) -> Iterator[int]:
-        """Whatever the body writes to the database commits with the checkpoint.
+    def write(
+        self, parts: Mapping[str, Part], dispensable: Sequence[str], most_bytes: float
+    ) -> "Future[dict[str, File]]":
+        """Writes the next checkpoint's files in the background, `dispensable` parts last and if they fit."""
+        return self._writer.submit(
+            self._write, parts, dispensable, most_bytes, self._index()["generation"] + 1
+        )
 
-        The `dispensable` parts go in last, and only while they fit. The body is told how many did not.
-        """
-        generation, files = self._index()["generation"] + 1, dict[str, File]()
-        self.written_bytes = 0
+    @contextmanager
+    def committing(self, facts: Mapping[str, Any], writing: "Future[dict[str, File]]") -> Iterator[None]:
+        """Whatever the body writes to the database commits with the checkpoint."""
         try:
-            for name in [*(name for name in parts if name not in dispensable), *dispensable]:
-                room = (
-                    most_bytes - sum(file.size for file in files.values()) if name in dispensable else np.inf
-                )
-                if file := self._file_of(name, parts[name], generation, room):
-                    files[name] = file
+            files = writing.result()
             with self._folder.transaction():
-                yield len(parts) - len(files)
+                yield
+                generation = self._index()["generation"] + 1
                 self._folder.put("checkpoint", {"generation": generation, "facts": facts, "files": files})
-            self._remember(parts, files)
         finally:
             self._delete_leftovers()
+
+    def close(self) -> None:
+        """No file may be written once the lock has been let go."""
+        self._writer.shutdown()
+
+    def _write(
+        self, parts: Mapping[str, Part], dispensable: Sequence[str], most_bytes: float, generation: int
+    ) -> dict[str, File]:
+        self.written_bytes, files = 0, dict[str, File]()
+        for name in [*(name for name in parts if name not in dispensable), *dispensable]:
+            room = most_bytes - sum(file.size for file in files.values()) if name in dispensable else np.inf
+            if file := self._file_of(name, parts[name], generation, room):
+                files[name] = file
+        self.left_out = len(parts) - len(files)
+        self._remember(parts, files)
+        return files
 
     def _file_of(self, name: str, part: Part, generation: int, room: float) -> File | None:
         if name in self._saved and self._saved[name][0]() is part:
@@ -124,6 +134,7 @@ class Checkpoints:
     def _delete_leftovers(self) -> None:
         """Asks the database what is current, since an interrupt can come just before or after a commit."""
         current = {file.name for file in self._index()["files"].values()}
+        self._saved = {name: saved for name, saved in self._saved.items() if saved[1].name in current}
         for path in self._path.iterdir():
             if path.name not in current:
                 path.unlink()
