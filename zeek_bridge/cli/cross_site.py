@@ -47,13 +47,12 @@ def export_member(settings: "Settings", file: Path, labelled: Path | None, json:
 def import_members(settings: "Settings", files: list[Path], json: bool) -> None:
     from zeek_bridge.drivers.requests import ask
     from zeek_bridge.store.folder import StateFolder
-    from zeek_bridge.store.members import member_bytes, read_member
+    from zeek_bridge.store.members import member_bytes, read_members
 
-    contents = [(file, member_bytes(file)) for file in files]
-    for file, content in contents:
-        read_member(content, file)  # A bad file is refused before any state is made.
+    contents = [(member_bytes(file), file) for file in files]
+    read_members(contents)  # A bad file is refused before any state is made.
     with StateFolder(settings.state, create=bool(files)):
-        report = ask(settings, "import_members", files=[(str(f), b64encode(c).decode()) for f, c in contents])
+        report = ask(settings, "import_members", files=[(str(f), b64encode(c).decode()) for c, f in contents])
     if json:
         show_json(report)
     else:

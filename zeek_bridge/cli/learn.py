@@ -85,6 +85,9 @@ def models(
         for each in made
     ]
     show_table([("Version", "Made (UTC)", "New labels", "Signatures", ""), *rows], right=(0, 2, 3))
+    for each in made:
+        for name, say in each.get("imported", {}).items() if each["in_use"] else ():
+            show(f"Imported member {name} has a say of {say:.2f}.")
 
 
 @app.command()

@@ -12,11 +12,11 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.casefile import Casefile
 from zeek_bridge.learning.candidates import f1, hold_contest
 from zeek_bridge.learning.evidence import Evidence
-from zeek_bridge.learning.guests import MAX_GUESTS, Guest
+from zeek_bridge.learning.guests import Guest
 from zeek_bridge.learning.papers.examples import Examples, label
 from zeek_bridge.learning.verdicts import REJECTED
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.members import read_member, write_member
+from zeek_bridge.store.members import read_members, write_member
 
 
 def own_examples(state: Path) -> Examples:
@@ -47,9 +47,7 @@ def export_member(examples: Examples, path: Path) -> dict[str, Any]:
 
 def import_members(session: Session, files: list[tuple[str, str]]) -> dict[str, Any]:
     """Takes each file's path and its content in base64, as the daemon may have no right to read it."""
-    guests = tuple(read_member(b64decode(content), Path(path)) for path, content in files)
-    if len({guest.name for guest in guests}) < len(guests) or len(guests) > MAX_GUESTS:
-        raise UserError(f"import at most {MAX_GUESTS} files, each by another name")
+    guests = read_members((b64decode(content), Path(path)) for path, content in files)
     if not (guests or session.pipeline.learner.guests):
         raise UserError("this state has no imported members")
     seat(session, guests)

@@ -16,7 +16,7 @@ from zeek_bridge.evaluation.teacher import Teacher
 from zeek_bridge.evaluation.traffic import DAY
 from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.learning.candidates import Contest, f1, hold_contest
-from zeek_bridge.learning.guests import MAX_GUESTS, Guest
+from zeek_bridge.learning.guests import MAX_GUESTS, Guest, say_of
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.papers.examples import Examples
 from zeek_bridge.learning.verdicts import ATTACK
@@ -108,7 +108,7 @@ def first_day(traffic: Traffic, guests: tuple[Guest, ...], settings: Settings) -
         for run in runs.values():
             run.take(step)
     results = {name: figures(run.entries()[0].tally.counts()) for name, run in runs.items()}
-    return results | {"say_afterwards": {guest.name: round(guest.say, 2) for guest in learner.guests}}
+    return results | {"say_afterwards": say_of(learner.guests)}
 
 
 def _first_day(traffic: Traffic) -> Iterator[Step]:

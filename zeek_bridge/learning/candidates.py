@@ -67,6 +67,7 @@ def fit(training: Examples, seed: int) -> dict[str, Any]:
     if not find_spec("sklearn"):
         raise UserError("training a member needs scikit-learn: install zeek-bridge[cross-site]")
     from sklearn import ensemble, exceptions, neural_network, pipeline, preprocessing, tree
+    from threadpoolctl import threadpool_limits
 
     estimators = {
         "decision tree": tree.DecisionTreeClassifier(**TREE, random_state=seed),
@@ -81,7 +82,8 @@ def fit(training: Examples, seed: int) -> dict[str, Any]:
             ),
         ),
     }
-    with warnings.catch_warnings():
+    # The matrices are small, and more threads would only spin on cores that the sensor needs.
+    with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore", exceptions.ConvergenceWarning)  # The paper stops it at 100 passes.
         warnings.filterwarnings("ignore", "Got `batch_size`")
         return {name: each.fit(inputs(training.codes), training.attack) for name, each in estimators.items()}

@@ -23,6 +23,10 @@ class Guest(NamedTuple):
     say: float = FIRST_SAY
 
 
+def say_of(guests: Sequence[Guest]) -> dict[str, float]:
+    return {guest.name: round(guest.say, 2) for guest in guests}
+
+
 def guest_votes(guests: Sequence[Guest], codes: Codes) -> NDArray[np.uint8]:
     """The verdict of each guest (rows) on each flow (columns). A guest never abstains."""
     margins = np.array([guest.classifier.margins(codes) for guest in guests])

@@ -14,6 +14,7 @@ from zeek_bridge.learning.model import Model
 log = logging.getLogger(__name__)
 
 LEAST_SAY = FIRST_SAY / 4  # Below this, a guest is removed.
+TRUST_HITS = 10  # This many hit episodes weigh as much as the trust with which a guest arrives.
 CHANCE = 1.0  # The merit of flagging everything.
 
 
@@ -38,7 +39,7 @@ def weigh(guests: tuple[Guest, ...], own: Model, lesson: Lesson) -> tuple[Guest,
     lifts = (trial.guest_merits(guests, lesson) - CHANCE).clip(0)
     best = max(lifts.max(), trial.model_merit(own, lesson) - CHANCE, 1e-9)
     hits = lesson.hits.influence @ lesson.hits.credit
-    standings = (hits * lifts / best + trial.MIN_HITS * np.sqrt(FIRST_SAY)) / (hits + trial.MIN_HITS)
+    standings = (hits * lifts / best + TRUST_HITS * np.sqrt(FIRST_SAY)) / (hits + TRUST_HITS)
     weighed = [
         guest._replace(say=float(standing**2)) for guest, standing in zip(guests, standings, strict=True)
     ]

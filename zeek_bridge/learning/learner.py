@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.observer import Observations, feature_codes
 from zeek_bridge.learning.evidence import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
-from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.guests import Guest, say_of
 from zeek_bridge.learning.hosting import learn_beside
 from zeek_bridge.learning.method import Assignment, Guidance, Map, Method, Outcome
 from zeek_bridge.learning.model import Model
@@ -52,6 +52,7 @@ class Update:
     noisy_signatures: tuple[int, ...] = ()
     cpu_s: float = 0.0
     failed: bool = False
+    imported: dict[str, float] = field(default_factory=dict)  # The say of each guest.
 
 
 @dataclass
@@ -195,6 +196,7 @@ class Learner:
             outcome.teachers,
             outcome.noisy_signatures,
             cpu_s,
+            imported=say_of(self.guests),
         )
 
     def roll_back(self, model: Model) -> None:
@@ -204,7 +206,7 @@ class Learner:
         """Makes a version with these guests in place of any others. No update may be running."""
         self.latest_version += 1
         self.model = replace(self.model or Model.of_guests(()), guests=guests, version=self.latest_version)
-        return Update(self.version, True, "the imported members changed")
+        return Update(self.version, True, "the imported members changed", imported=say_of(guests))
 
     def forget(self, hits: pl.Expr, sample: pl.Expr) -> int:
         """Removes evidence, and with it the model that rested on it. Returns how many hits went."""

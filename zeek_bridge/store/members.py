@@ -2,12 +2,13 @@
 
 import io
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.guests import MAX_GUESTS, Guest
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.trees import LEAF, TreeSum
 from zeek_bridge.store.folder import durable_file
@@ -33,6 +34,13 @@ def member_bytes(path: Path) -> bytes:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_members(files: Iterable[tuple[bytes, Path]]) -> tuple[Guest, ...]:
+    guests = tuple(read_member(*file) for file in files)
+    if len({guest.name for guest in guests}) < len(guests) or len(guests) > MAX_GUESTS:
+        raise UserError(f"import at most {MAX_GUESTS} files, each by another name")
+    return guests
 
 
 def read_member(data: bytes, path: Path) -> Guest:

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +21,11 @@ from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 from zeek_bridge.store.folder import StateFolder, durable_file
 
 FORMAT = 1
+# What zipfile and numpy raise on a changed byte, or on a shape that claims more than there is.
+_DAMAGE = (
+    OSError, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError, MemoryError,
+    OverflowError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
 
 
 class DamagedModel(UserError):
@@ -46,11 +52,14 @@ def write_model(model: Model, file: IO[bytes]) -> None:
 
 def read_model(file: Path | IO[bytes], name: str) -> Model:
     try:
-        with np.load(file, allow_pickle=False) as arrays:
+        with np.load(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
             if arrays["format"] > FORMAT:
                 raise UserError(
                     f"{name} has format {arrays['format']}; this zeek-bridge reads {FORMAT}, so upgrade it"
                 )
+            if not all(array.itemsize for array in arrays.values()):  # It could claim any length at no cost.
+                raise ValueError("an array has items of no size")
             model = Model(
                 tuple(arrays["names"].tolist()),
                 Members(*(arrays[field] for field in Members._fields)),
@@ -63,7 +72,7 @@ def read_model(file: Path | IO[bytes], name: str) -> Model:
             )
         if not _is_sound(model):
             raise ValueError("its arrays do not fit together")
-    except (OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise DamagedModel(f"{name} is damaged: {error}") from error
     return model
 

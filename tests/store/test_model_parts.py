@@ -1,0 +1,128 @@
+"""A model's optional parts are indexed without bounds checks, so an unsound one must never load."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.learning.labelled_codes import labelled_codes, no_behaviours
+from zeek_bridge.errors import UserError
+from zeek_bridge.features.table import FEATURES
+from zeek_bridge.learning.guests import FIRST_SAY, Guest
+from zeek_bridge.learning.model import Model
+from zeek_bridge.learning.papers.half_space import HalfSpaceTrees
+from zeek_bridge.learning.papers.members import model_of, published_learner
+from zeek_bridge.learning.perceptron import Perceptron
+from zeek_bridge.learning.trees import LEAF, NODE, TreeSum, stump
+from zeek_bridge.store.members import MAX_BYTES, MAX_DEPTH, MAX_TREES, read_member
+from zeek_bridge.store.models import DamagedModel, read_model, write_model
+
+CODES, ATTACKS = labelled_codes(300)
+
+
+def as_bytes(model):
+    write_model(model, file := io.BytesIO())
+    return file.getvalue()
+
+
+def chain(depth):
+    nodes = [node for level in range(depth) for node in ((0, 0, 2 * level + 1), (0, LEAF, 2 * level + 1))]
+    return np.array([*nodes, (0, LEAF, 2 * depth)], NODE), np.ones(2 * depth + 1)
+
+
+def member(*trees, say=FIRST_SAY):
+    return Model.of_guests((Guest("forest", TreeSum.join(trees), say),))
+
+
+@pytest.fixture(scope="module")
+def model():
+    learner, detector = published_learner("hoeffding_tree", 0), HalfSpaceTrees(0, 3, 5)
+    learner.learn(CODES, ATTACKS)
+    detector.learn(CODES)
+    trees = detector.masses().plus(-np.median(detector.masses().margins(CODES)))
+    weights = np.random.default_rng(0).normal(0, 0.001, (len(FEATURES) + 1) * 3 + 4).astype(np.float32)
+    guests = (Guest("trees", trees, 0.5), Guest("net", Perceptron(np.array([len(FEATURES), 3, 1]), weights)))
+    return replace(model_of({"tree": learner}), detectors=(trees, trees), guests=guests)
+
+
+def test_every_part_survives_saving(model):
+    loaded = read_model(io.BytesIO(as_bytes(model)), "it")
+    assert [(guest.name, guest.say) for guest in loaded.guests] == [("trees", 0.5), ("net", FIRST_SAY)]
+    one, other = (each.score(CODES, no_behaviours(CODES)) for each in (model, loaded))
+    np.testing.assert_array_equal(one, other)
+    assert 0 < one.novel.mean() < 1
+
+
+def test_any_array_of_a_part_that_is_missing_cut_or_retyped_is_refused(model):
+    arrays = dict(np.load(io.BytesIO(as_bytes(model))))
+    names = [name for name in arrays if name.startswith(("bayes", "detector", "guest"))]
+    assert len(names) == 17
+    for name in names:
+        variants = [{}, {name: arrays[name][None]}, {name: arrays[name].ravel()[0]}]
+        variants += [{name: arrays[name][:-1]}] * (not name.endswith("roots"))
+        variants += [{name: np.zeros(arrays[name].shape, np.int8)}] * (name != "guest_names")
+        for variant in variants:
+            np.savez(file := io.BytesIO(), **{key: arrays[key] for key in arrays if key != name}, **variant)
+            file.seek(0)
+            with pytest.raises(DamagedModel):
+                read_model(file, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("bayes_rows", 99),
+        ("detector0_roots", 10**6),
+        ("guest0_values", np.nan),
+        ("guest0_nodes", (0, 5, 0)),
+        ("guest0_nodes", (len(FEATURES), 5, 1)),
+        ("guest1_widths", 5),
+        ("guest_say", np.nan),
+    ],
+)
+def test_a_value_out_of_range_is_refused(model, name, value):
+    arrays = dict(np.load(io.BytesIO(as_bytes(model))))
+    arrays[name][0] = value
+    np.savez(file := io.BytesIO(), **arrays)
+    with pytest.raises(DamagedModel):
+        read_model(io.BytesIO(file.getvalue()), "it")
+
+
+def test_a_member_takes_its_files_name_and_the_usual_say():
+    guest = read_member(as_bytes(member(chain(MAX_DEPTH), say=1.0)), Path("in/north.npz"))
+    assert (guest.name, guest.say) == ("north (forest)", FIRST_SAY)
+
+
+@pytest.mark.parametrize(
+    "trees",
+    [[chain(MAX_DEPTH + 1)], [chain(1)] * (MAX_TREES + 1), [(stump().repeat(MAX_BYTES // 8), np.zeros(1))]],
+    ids=["deep", "many", "large once unpacked"],
+)
+def test_a_member_past_the_limits_is_refused(trees):
+    with pytest.raises(UserError, match="exceeds a member's limits"):
+        read_member(as_bytes(member(*trees)), Path("it.npz"))
+
+
+def test_a_sites_own_model_version_is_no_member():
+    for data in (
+        as_bytes(replace(member(chain(1)), version=3)),
+        as_bytes(Model.of_guests(())),
+        b"",
+        b"uid,label",
+    ):
+        with pytest.raises(UserError, match="not a member file"):
+            read_member(data, Path("it.npz"))
+
+
+def test_a_member_file_with_bytes_changed_is_refused_or_unharmed():
+    data, random = as_bytes(member(chain(3))), np.random.default_rng(0)
+    for _ in range(400):
+        damaged = bytearray(data)
+        damaged[random.integers(len(data))] ^= 1 << random.integers(8)
+        try:
+            guest = read_member(bytes(damaged), Path("it.npz"))
+        except UserError:
+            continue
+        assert (guest.classifier.margins(CODES) == 1).all()
