@@ -122,6 +122,11 @@ def test_a_flood_is_counted_and_displaces_nothing_that_matters(desk):
     assert (desk.counts()["incidents"], desk.counts()["not_kept"]) == (KEPT_PER_DAY + 2, flood - KEPT_PER_DAY)
 
 
+def test_a_busy_scanner_is_kept_even_after_a_flood_of_single_probes(desk):
+    desk.add([*strangers(2 * KEPT_PER_DAY), *(flow(n, "192.0.2.1", resp_p=n) for n in range(30))])
+    assert (desk.incidents()[0]["orig_h"], desk.incidents()[0]["flows"]) == ("192.0.2.1", 30)
+
+
 def test_a_full_table_drops_the_unseen_and_the_lowest_first(desk, monkeypatch):
     monkeypatch.setattr(publishing, "MAX_INCIDENTS", 40)
     kept = desk.add([flow(0), *strangers(100)]).incidents()

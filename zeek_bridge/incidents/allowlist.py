@@ -155,7 +155,8 @@ def _network(text: str | None) -> str | None:
 def _is_within(addresses: pl.Expr, network: IPv4Network | IPv6Network) -> pl.Expr:
     if isinstance(network, IPv6Network):
         lowest, highest = (pl.lit(f"{int(network[end]):032x}") for end in (0, -1))
-        return addresses.str.contains(":", literal=True) & _hex_digits(addresses).is_between(lowest, highest)
+        ipv6 = pl.when(addresses.str.contains(":", literal=True)).then(addresses)
+        return _hex_digits(ipv6).is_between(lowest, highest)
     octets = [
         r"\d+" if high - low == 255 else f"(?:{'|'.join(map(str, range(low, high + 1)))})"
         for low, high in zip(network[0].packed, network[-1].packed, strict=True)
@@ -167,7 +168,7 @@ def _hex_digits(ipv6: pl.Expr) -> pl.Expr:
     """All 32 of them, so that text order is the addresses' order."""
     padded = ipv6.str.replace_all("[0-9a-f]+", "000${0}").str.replace_all("0*([0-9a-f]{4})(:|$)", "${1}${2}")
     head, tail = (
-        padded.str.split("::").list.get(half, null_on_oob=True).fill_null("").str.replace_all(":", "")
-        for half in (0, 1)
+        padded.str.replace(other_half, "").str.replace_all(":", "", literal=True)
+        for other_half in ("::.*", "^.*::|^.*$")
     )
     return head.str.pad_end(32, "0").str.head(32 - tail.str.len_bytes().cast(pl.Int64)) + tail

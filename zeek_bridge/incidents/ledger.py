@@ -20,6 +20,7 @@ MAX_SIGNATURES = 4
 ROTATING_SAMPLES = 3
 _FAIR, _NEW_PORT, _NEW_HOST = range(3)
 PERSISTENT_SPELLS, INTENSE_FLOWS = 6, 100
+LARGE_FLOWS = 10  # Such incidents have room of their own, which a flood of single probes cannot fill.
 # Once the day's budget is spent, each level may still send this share of it, less what its betters sent.
 _RESERVE = (0.0, 0.3, 1.0, 1.0)
 
@@ -49,8 +50,8 @@ ENTRY = np.dtype(
 # What happened at one flow. `place` is its number among the incident's samples.
 NOTE = np.dtype([("flow", np.int64), ("place", np.int32), ("send", np.bool_)], align=True)
 NO_FLOW = -1  # The note holds the last state of an incident that has left the table.
-# One day. `sent` has two counts for each level: repeats, then new incidents.
-TALLY = np.dtype([("day", np.int64), ("opened", np.int64), ("kept", np.int64, 4), ("sent", np.int64, 8)])
+# One day. Each level has two counts in `kept`, small incidents then large, and in `sent`, repeats then new.
+TALLY = np.dtype([("day", np.int64), ("opened", np.int64), ("kept", np.int64, 8), ("sent", np.int64, 8)])
 
 
 class Attacks(NamedTuple):
@@ -67,7 +68,7 @@ class Attacks(NamedTuple):
 
 class Limits(NamedTuple):
     sent: int  # In a day.
-    kept: int  # In a day, for each level.
+    kept: int  # In a day, for each level and size.
 
 
 @njit(inline="always")
@@ -182,12 +183,13 @@ def enter(
         new = entry.sent_at < 0
         due = new or entry.last_seen >= entry.sent_at + DAY_S
         send = due and _spend(tally.sent, entry.level, new, limits.sent)
-        admitted = not entry.kept and (send or tally.kept[entry.level] < limits.kept)
+        shelf = 2 * entry.level + (entry.flows >= LARGE_FLOWS)
+        admitted = not entry.kept and (send or tally.kept[shelf] < limits.kept)
         if send:
             entry.sent_at = entry.last_seen
         if admitted:
             entry.kept = True
-            tally.kept[entry.level] += 1
+            tally.kept[shelf] += 1
         changed[slot] = entry.kept
 
         fair = send or admitted or entry.flows & (entry.flows - 1) == 0

@@ -21,7 +21,7 @@ from zeek_bridge.sensors.schema import FLOWS, extended
 
 log = logging.getLogger(__name__)
 
-KEPT_PER_DAY = 500  # For each level. The rest of a flood is only counted.
+KEPT_PER_DAY = 500  # For each level and size. The rest of a flood is only counted.
 MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the oldest.
 _UNLIMITED = 2**62
 _TALLIED_DAYS = 8  # The clock may return to a day that it has left.
@@ -63,7 +63,8 @@ class Tracker:
         rows = np.flatnonzero(scores.verdicts == ATTACK)
         self._has_news |= len(rows) > 0
         if len(rows) and self.allowing is not None:
-            entries = flows.flows[rows].with_columns(end=flows.end[rows]).select(self.allowing).to_series()
+            asked = flows.flows[rows, sorted(set(self.allowing.meta.root_names()) - {"end"})]
+            entries = asked.with_columns(end=flows.end[rows]).select(self.allowing).to_series()
             self._allowed.update(dict(entries.drop_nulls().value_counts().iter_rows()))
             rows = rows[entries.is_null().to_numpy()]
         if not len(rows):
