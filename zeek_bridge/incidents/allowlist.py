@@ -168,7 +168,7 @@ def _hex_digits(ipv6: pl.Expr) -> pl.Expr:
     """All 32 of them, so that text order is the addresses' order."""
     padded = ipv6.str.replace_all("[0-9a-f]+", "000${0}").str.replace_all("0*([0-9a-f]{4})(:|$)", "${1}${2}")
     head, tail = (
-        padded.str.replace(other_half, "").str.replace_all(":", "", literal=True)
-        for other_half in ("::.*", "^.*::|^.*$")
+        padded.str.split("::").list.get(half, null_on_oob=True).fill_null("").str.replace_all(":", "")
+        for half in (0, 1)
     )
     return head.str.pad_end(32, "0").str.head(32 - tail.str.len_bytes().cast(pl.Int64)) + tail
