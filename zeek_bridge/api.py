@@ -21,7 +21,7 @@ from zeek_bridge.store.models import ModelShelf, read_model
 if TYPE_CHECKING:
     import pandas as pd
 
-SLICE_ROWS = 1 << 15  # A slice's features stay in the processor's cache from one step to the next.
+SLICE_ROWS = 1 << 16  # Few enough to stay in the cache between steps, and enough to hide each call's cost.
 MAX_THREADS = 4  # Context is filled in by one thread, which more helpers than this would only wait for.
 
 SCORES = pl.Schema({"uid": pl.String(), "verdict": VERDICT, "suspicion": pl.Float32(), "novel": pl.Boolean()})

@@ -1,6 +1,7 @@
 """A real port scan that no rule caught: re-scanned with the real Suricata, learned, and exported again."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 from tests.drivers.worlds import evidence_in
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import DAY, HOUR, append_flows
+from zeek_bridge.incidents.export import as_rules
+from zeek_bridge.incidents.indicators import Indicator
 from zeek_bridge.sensors.conn import ConnParser
 from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
 from zeek_bridge.sensors.logs import conn_logs
@@ -132,6 +135,19 @@ def test_exported_rules_pass_suricatas_test_fire_and_teach_nothing(tmp_path, lab
         command("rescan", "--pcap", lab / "capture.pcap", "--rules", rules, "--zeek", days[0])["labels_new"]
         == 0
     )
+
+
+def test_rules_for_addresses_fire_once_on_their_own_traffic(tmp_path, lab):
+    indicators = {
+        Indicator("attacker", SCANNER): "a1",
+        Indicator("server", None, "8.8.8.8", 6, 443): "a2",
+        Indicator("channel", SCANNER, "8.8.8.8", 1): "a3",
+        Indicator("server", None, "198.51.100.7", 6, 443): "absent",
+    }
+    (rules := tmp_path / "exported.rules").write_text(as_rules(indicators))
+    run_suricata(tmp_path / "run", "-r", lab / "capture.pcap", "-k", "none", "-S", rules)
+    fired = re.findall(r"\(incident (\w+)\)", (tmp_path / "run/eve.json").read_text())
+    assert sorted(fired) == ["a1", "a2", "a3"]
 
 
 def test_the_sites_settings_give_the_rules_but_never_the_outputs(tmp_path, lab, state, command):

@@ -89,10 +89,8 @@ def _numbers(addresses: pl.Series) -> pl.Series:
     a, b, c, d = octets
     numbers = ((a * 256 + b) * 256 + c) * 256 + d + _IPV4_MAPPED
     ipv6 = addresses.str.contains(":", literal=True).arg_true()
-    return (
-        pl.Series(numbers)
-        .cast(pl.UInt128)
-        .scatter(ipv6, pl.Series(map(_ipv6_number, addresses[ipv6]), dtype=pl.UInt128))
+    return numbers.cast(pl.UInt128).scatter(
+        ipv6, pl.Series(map(_ipv6_number, addresses[ipv6]), dtype=pl.UInt128)
     )
 
 
