@@ -1,5 +1,7 @@
 """The `zeek-bridge` command."""
 
+import atexit
+import gc
 import logging
 import os
 import sqlite3
@@ -26,6 +28,7 @@ def main() -> None:
     logging.getLogger("zeek_bridge").setLevel(logging.INFO)
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as error:

@@ -1,5 +1,6 @@
 """The `explain` command."""
 
+import gc
 from textwrap import wrap
 from typing import Annotated, Any
 
@@ -34,6 +35,7 @@ def explain(
     json: Json = False,
 ) -> None:
     """Say why an incident, or a flow, got its verdict."""
+    gc.set_threshold(200_000)  # Its time goes to imports, which make many objects and no garbage.
     settings = settings_from(config, state=state)
     from zeek_bridge.incidents.explain import explain
     from zeek_bridge.store.folder import StateFolder

@@ -2,10 +2,13 @@
 
 import json
 import re
+import socket
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 import polars as pl
@@ -154,9 +157,8 @@ def _network(text: str | None) -> str | None:
 
 def _is_within(addresses: pl.Expr, network: IPv4Network | IPv6Network) -> pl.Expr:
     if isinstance(network, IPv6Network):
-        lowest, highest = (pl.lit(f"{int(network[end]):032x}") for end in (0, -1))
-        ipv6 = pl.when(addresses.str.contains(":", literal=True)).then(addresses)
-        return _hex_digits(ipv6).is_between(lowest, highest)
+        is_within = partial(_is_between, network[0].packed, network[-1].packed)
+        return addresses.map_batches(is_within, pl.Boolean, is_elementwise=True)
     octets = [
         r"\d+" if high - low == 255 else f"(?:{'|'.join(map(str, range(low, high + 1)))})"
         for low, high in zip(network[0].packed, network[-1].packed, strict=True)
@@ -164,11 +166,11 @@ def _is_within(addresses: pl.Expr, network: IPv4Network | IPv6Network) -> pl.Exp
     return addresses.str.contains("^" + r"\.".join(octets) + "$")
 
 
-def _hex_digits(ipv6: pl.Expr) -> pl.Expr:
-    """All 32 of them, so that text order is the addresses' order."""
-    padded = ipv6.str.replace_all("[0-9a-f]+", "000${0}").str.replace_all("0*([0-9a-f]{4})(:|$)", "${1}${2}")
-    head, tail = (
-        padded.str.split("::").list.get(half, null_on_oob=True).fill_null("").str.replace_all(":", "")
-        for half in (0, 1)
-    )
-    return head.str.pad_end(32, "0").str.head(32 - tail.str.len_bytes().cast(pl.Int64)) + tail
+def _is_between(lowest: bytes, highest: bytes, addresses: pl.Series) -> pl.Series:
+    """IPv6 has too many spellings for a pattern, so each distinct address is parsed."""
+    within = []
+    for address in addresses.filter(addresses.str.contains(":", literal=True)).unique():
+        with suppress(OSError, ValueError):
+            if lowest <= socket.inet_pton(socket.AF_INET6, address) <= highest:
+                within.append(address)
+    return addresses.is_in(pl.Series(within, dtype=pl.String).implode())
