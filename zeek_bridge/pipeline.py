@@ -112,13 +112,17 @@ class Pipeline:
         self.begin_update(afresh=afresh, always=always)
         return self.finish_update() or Update(self.learner.version, False, "no new labels are due")
 
-    def begin_update(self, *, afresh: bool = False, always: bool = False, traffic_s: float = 0.0) -> None:
+    def begin_update(self, *, afresh: bool = False, always: bool = False) -> None:
         """Starts learning from what is due, if there is anything new, or `always`."""
         self.finish_update()
-        self._mature(self.clock.now, traffic_s)
+        self._mature(self.clock.now, 0.0)
         if afresh or always or self.learner.has_news() or self.learner.held_s:
             self._update_began = self.clock.now
             self.learner.start(afresh=afresh)
+
+    def pass_time(self, traffic_s: float) -> None:
+        """Ages the evidence, for a driver whose flows are scored elsewhere."""
+        self._mature(self.clock.now, traffic_s)
 
     def finish_update(self, *, wait: bool = True) -> Update | None:
         if update := self.learner.finish(wait=wait):

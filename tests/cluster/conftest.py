@@ -9,12 +9,12 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.sites import Listener, Site
+from tests.cluster.sites import Listener, Site, eventually
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "cluster"
 PORTS_NEEDED = 7
@@ -77,6 +77,20 @@ class Broker(Service):
     @property
     def address(self):
         return self.variables["KAFKA_BROKER"]
+
+    def start(self):
+        """Returns once the broker leads its partitions, which after a kill is well after it listens."""
+        from confluent_kafka import KafkaException
+        from confluent_kafka.admin import AdminClient
+
+        def is_serving():
+            with suppress(KafkaException):
+                found = AdminClient({"bootstrap.servers": self.address}).list_topics(timeout=5)
+                parts = [part for topic in found.topics.values() for part in topic.partitions.values()]
+                return found.brokers and all(part.leader >= 0 for part in parts)
+
+        super().start()
+        eventually(is_serving)
 
     def new_topic(self, prefix="topic", partitions=1):
         """Create a topic that no other test uses, and return its name."""

@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-from contextlib import closing
 
 import polars as pl
 import pytest
@@ -16,6 +15,7 @@ from zeek_bridge.cluster.session import LinkedSession
 from zeek_bridge.cluster.topics import Topic
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
+from zeek_bridge.sensors.conn import ConnParser
 from zeek_bridge.settings import Settings
 
 pytestmark = pytest.mark.cluster
@@ -167,14 +167,35 @@ def test_ship_follows_a_log_through_an_outage_and_a_restart(site, broker, listen
     command(*words, "--once")
     eventually(lambda: uids[-1] in shipped())
     assert list(dict.fromkeys(shipped())) == uids
-    assert shipped().count(site.chunks[1].flows["uid"][-1]) <= 2
+    assert shipped().count(uids[-1]) == 1
+
+
+def test_what_the_broker_did_not_take_is_shipped_the_next_time(site, broker, listen, tmp_path, monkeypatch):
+    from zeek_bridge.cluster import kafka
+
+    def send_to_a_dead_broker(writer, *message, send=kafka.Writer.send):
+        broker.kill()
+        send(writer, *message)
+
+    topic = listen("flows")
+    words = ["ship", "--once", "--zeek", site.logs.zeek, "--zeek-to", topic.address, "--sensor", "a"]
+    try:
+        with monkeypatch.context() as patch, pytest.raises(kafka.Undelivered):
+            patch.setitem(kafka._FOR_WRITING, "message.timeout.ms", 1000)
+            patch.setattr(kafka.Writer, "send", send_to_a_dead_broker)
+            command(*words, "--state", tmp_path)
+    finally:
+        broker.start()
+    command(*words, "--state", tmp_path)
+    eventually(lambda: b"#close" in b"".join(topic.values("a")))
+    assert len(ConnParser().parse(*topic.values("a")).flows) == site.logs.flows
 
 
 def test_a_missing_topic_is_named(broker):
     from zeek_bridge.cluster.reader import Reader
 
     with pytest.raises(UserError, match=r"cannot use topic absent at .*Unknown topic"):
-        closing(Reader(Topic(broker.address, "absent"), {}, {}))
+        Reader(Topic(broker.address, "absent"), {}, {})
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,14 @@ def test_a_damaged_version_is_refused(location, site, caplog, pattern, damage):
     assert "model version 2" in caplog.text
 
 
+def test_with_no_sound_version_nothing_is_scored_until_one_is_published(tmp_path, site):
+    (running := Registry(str(tmp_path))).publish(site.model)
+    next(tmp_path.glob("models/*.npz")).unlink()
+    with pytest.raises(UserError, match="no model version"):
+        running.current()
+    assert running.publish(site.model) == running.current().version == 2
+
+
 def test_a_version_without_its_manifest_does_not_exist(location, site):
     Registry(location).publish(site.model)
     SharedFolder(location, "models").remove("000001.json")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from tests.cluster.sites import command
 from tests.drivers.worlds import evidence_in
 from zeek_bridge.cluster import parcels
 from zeek_bridge.cluster.parcels import Depot
@@ -98,6 +99,14 @@ def test_members_that_learn_elsewhere_go_on_from_run_to_run(sent, tmp_path):
         file for folder in ("models", "evidence") for file in (tmp_path / "elsewhere" / folder).iterdir()
     ]
     assert {file.suffix for file in shared} == {".json", ".npz"}
+
+
+def test_a_rollback_is_published_and_holds(sent, tmp_path):
+    assert [trained(tmp_path, [parcel])["published"] for parcel in sent[:2]] == [1, 2]
+    first = Registry(str(tmp_path)).load(1)
+    command("models", "--roll-back", 1, "--state", tmp_path / "state")
+    assert trained(tmp_path, sent[2:]) == {"parcels": 1, "published": 3, "update": None}
+    assert Registry(str(tmp_path)).current().trees.nodes.tobytes() == first.trees.nodes.tobytes()
 
 
 def test_a_parcel_that_is_left_again_counts_once(batches, sent, tmp_path):

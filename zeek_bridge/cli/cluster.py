@@ -118,7 +118,7 @@ def train(
     result = run_training(settings, afresh=rebuild)
     if json:
         return show_json(result)
-    note = result["update"]["note"] if result["update"] else "no new labels are due"
+    note = result["update"]["note"] if result["update"] else "no new labels are due, or a rollback holds"
     newest = (
         f"The newest version is {result['published']}" if result["published"] else "There is no model yet"
     )

@@ -1,8 +1,7 @@
 """What a Spark executor does with one sensor's share of a batch."""
 
 import json
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,10 +12,8 @@ from zeek_bridge.cluster.parcels import Depot
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.scorer import Scorer
 from zeek_bridge.drivers.replay import verdict_rows
-from zeek_bridge.labels.policy import Policy
+from zeek_bridge.labels.policy import Policy, Rule
 from zeek_bridge.settings import Settings
-
-log = logging.getLogger(__name__)
 
 OUTPUT = "topic string, key string, value binary"
 VERDICTS_PER_MESSAGE = 800  # So many fit, however long their uids.
@@ -27,7 +24,7 @@ _registry = cache(Registry)  # A worker outlives its task, and so loads each ver
 @dataclass(frozen=True)
 class Task:
     settings: Settings
-    policy: Policy
+    rules: Sequence[Rule]  # A policy itself cannot be sent to executors.
     incidents_topic: str
     verdicts_topic: str | None
 
@@ -36,7 +33,9 @@ class Task:
         (sensor,), location = key, str(self.settings.registry)
         messages = in_order(pd.concat(frames, ignore_index=True))
         model = _registry(location).current()
-        scorer = Scorer(sensor, self.settings, self.policy, model, state.get[0] if state.exists else None)
+        scorer = Scorer(
+            sensor, self.settings, Policy(self.rules), model, state.get[0] if state.exists else None
+        )
 
         def to(topic: str, values: list[bytes]) -> pd.DataFrame:
             return pd.DataFrame({"topic": topic, "key": sensor, "value": pd.Series(values, dtype=object)})

@@ -105,9 +105,9 @@ class Writer:
         self._connection.client.flush()
         failure, self._failure = self._failure, None
         if failure:
-            raise Undelivered(
-                f"cannot write to {self._connection.topic}: {self._connection.describe(failure)}"
-            )
+            # librdkafka has tried again whatever can be, until the time ran out. Anything else is a refusal.
+            kind = Undelivered if failure.code() == KafkaError._MSG_TIMED_OUT else UserError
+            raise kind(f"cannot write to {self._connection.topic}: {self._connection.describe(failure)}")
 
     def _note(self, error: KafkaError | None, _message: Message | None = None) -> None:
         self._failure = self._failure or error

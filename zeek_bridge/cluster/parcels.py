@@ -61,7 +61,7 @@ class Depot:
             facts, tables = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES))
             if {table: rows.schema for table, rows in tables.items()} != _TABLES:
                 raise ValueError("its tables have the wrong columns")
-            return Parcel(**facts | {"pulse": Pulse(**facts["pulse"])}, **tables)
+            return Parcel(pulse=Pulse(**facts.pop("pulse")), **facts, **tables)
         except (*bundles.DAMAGE, FileNotFoundError, TypeError) as error:
             log.error("%s in %s is damaged, and is skipped: %s", name, self._folder, error)
             return None

@@ -67,6 +67,8 @@ class Registry:
             if not self._in_use:
                 raise
             log.error("%s; model version %d stays in use", error, self._in_use.version)
+        if self._refused and not self._in_use:  # Scoring on would reject every flow.
+            raise UserError(f"no model version in {self._folder} can be used; publish one again")
         return self._in_use
 
     def publish(self, model: Model) -> int:

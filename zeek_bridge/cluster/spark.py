@@ -1,12 +1,14 @@
 """The two Spark jobs. Where they run, and with how many executors, is for Spark's own settings to say."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -49,8 +51,10 @@ def spark_session() -> Iterator[SparkSession]:
     try:
         with SparkSession.builder.config(map=dict(_SETTINGS)).getOrCreate() as spark:
             yield spark
-    except PySparkException as error:  # Spark has logged the rest.
-        raise UserError(f"Spark: {str(error).strip().splitlines()[0]}") from None
+    except (PySparkException, Py4JError) as error:
+        # Of a stack trace, the last exception that it names is the cause.
+        causes = re.findall(r"^\S.*(?:Error|Exception|Model): .+", str(error), re.MULTILINE)
+        raise UserError(f"Spark: {(causes or str(error).splitlines()[:1])[-1]}") from None
 
 
 def run_training(settings: Settings, *, afresh: bool) -> dict[str, Any]:
@@ -97,7 +101,8 @@ class ScoringJob:
             raise UserError("the topics for verdicts and for incidents must be at the same brokers")
         if not Registry(settings.registry).current():
             log.warning("the registry has no model yet, so flows are rejected until one is published")
-        task = Task(settings, Policy.load(settings.policy), incidents.name, verdicts and verdicts.name)
+        rules = Policy.load(settings.policy).rules
+        task = Task(settings, rules, incidents.name, verdicts.name if verdicts else None)
         return partial(self._start, task, sources, incidents, read_properties(settings.kafka_properties))
 
     def _start(

@@ -20,20 +20,22 @@ SOURCE = "parcels"  # The names of those taken are positions, which commit with 
 
 
 def train(session: Session, location: str, *, afresh: bool = False) -> dict[str, Any]:
-    pipeline, depot, registry = session.pipeline, Depot(location), Registry(location)
+    pipeline, learner = session.pipeline, session.pipeline.learner
+    depot, registry = Depot(location), Registry(location)
     taken, names = session.positions.of(SOURCE), depot.names()
     new = [name for name in names if name not in taken]
     traffic_s = _take_in(pipeline, depot, new)
     # A scorer that repeats a batch leaves its parcel again, so names are remembered after their files.
     session.positions.advance(SOURCE, dict.fromkeys(sorted(taken)[:-MAX_PARCELS]) | dict.fromkeys(new, True))
 
-    pipeline.begin_update(afresh=afresh, traffic_s=traffic_s)
+    pipeline.pass_time(traffic_s)
+    if afresh or (learner.has_news() and not learner.held_s):  # This runs on a timer, so a rollback holds.
+        learner.start(afresh=afresh)
     update = pipeline.finish_update()
     session.unsaved = True
     session.save()
 
-    model = pipeline.learner.model
-    published = registry.publish(model) if model else None
+    published = registry.publish(learner.model) if learner.model else None
     for name in names:
         depot.remove(name)
     return {"parcels": len(new), "published": published, "update": update and asdict(update)}
