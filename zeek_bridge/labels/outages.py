@@ -10,6 +10,7 @@ SILENCE_FACTOR = 30  # Times the usual gap: with events at random, chance alone 
 MIN_GAPS = 20  # Before this many, nothing is known to be usual.
 MAX_DROP_SHARE = 0.05
 MAX_OUTAGES = 1000
+MAX_PULSES = 256  # Beyond this, the sensor that has been silent longest is forgotten.
 
 
 @dataclass
@@ -64,6 +65,8 @@ class Outages:
             ["sensor", "ts", "packets", "drops"]
         ].iter_rows():
             self.pulses.setdefault(sensor, Pulse()).hear(ts, packets, drops)
+            if len(self.pulses) > MAX_PULSES:
+                del self.pulses[min(self.pulses, key=lambda name: self.pulses[name].latest)]
 
     def ongoing(self, now: float) -> bool:
         return any(pulse.is_silent(now) for pulse in self.pulses.values())
