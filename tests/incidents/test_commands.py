@@ -143,6 +143,7 @@ def test_a_signature_that_is_not_learned_stops_teaching_until_its_entry_goes(sta
     assert set(told("update")["teachers"]) <= {str(signatures[0])} and told("status")["model_version"]
 
 
+@pytest.mark.slow
 def test_an_entry_applies_at_once_in_a_running_daemon(state, tmp_path, chunks, told):
     sent = incidents_in(state)
     with RunningDaemon(tmp_path) as daemon:
