@@ -60,3 +60,15 @@ def test_eviction_takes_old_models_and_then_old_incident_files(folder):
     assert [path.exists() for path in order] == [False, False, False, True]
     make_room(folder, 0, {2})
     assert [path for path in order + kept if path.exists()] == kept
+
+
+def test_eviction_last_takes_the_oldest_incidents_further_flows(folder):
+    rows = [(str(incident), place, "uid", "x" * 1000) for incident in range(200) for place in range(10)]
+    with folder.transaction() as db:
+        db.executemany("INSERT INTO incident_flows VALUES (?, ?, ?, ?)", rows)
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    most = folder.disk_bytes() - 900_000
+    assert make_room(folder, most, set()) == {"incident_flows_evicted": 900}
+    left = dict(db.execute("SELECT incident, count(*) FROM incident_flows GROUP BY incident").fetchall())
+    assert (len(left), left["0"], left["199"]) == (200, 1, 10)
+    assert folder.disk_bytes() <= most

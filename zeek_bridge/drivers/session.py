@@ -162,21 +162,22 @@ class Session:
         pipeline, db, saving = self.pipeline, self.folder.db, self._saving
         self._saving, unsaved_since, self.unsaved = None, self.unsaved, True  # Until it has committed.
         with self.checkpoints.committing(saving.facts, saving.writing):
+            total = pipeline.counts["tables_unsaved"] + self.checkpoints.left_out
+            saving.facts["counts"]["tables_unsaved"] = saving.summary["tables_unsaved"] = total
             self.positions.write(saving.positions)
-            self.folder.put("summary", saving.summary | {"tables_unsaved": self.checkpoints.left_out})
+            self.folder.put("summary", saving.summary)
             for period in pipeline.periods[: saving.periods]:
                 history.record_period(db, period.end, period.model_version, period.counts)
             for at, update in pipeline.updates[: saving.updates]:
                 history.record_update(db, at, asdict(update))
         self.positions.saved(saving.positions)
         del pipeline.periods[: saving.periods], pipeline.updates[: saving.updates]
-        self.unsaved = unsaved_since
+        self.unsaved, pipeline.counts["tables_unsaved"] = unsaved_since, total
         self.models.prune(saving.facts["model_version"])
 
     def _summary(self) -> dict[str, object]:
         return snapshot.summarise(self.pipeline) | {
             "backlog_bytes": self.backlog_bytes,
-            "tables_unsaved": self.checkpoints.left_out,
             "written_at": time.time(),
         }
 

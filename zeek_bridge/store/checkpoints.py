@@ -147,7 +147,8 @@ def _encoded(part: Part) -> tuple[bytes | memoryview, str]:
     if isinstance(part, dict):
         np.savez(buffer, allow_pickle=False, **part)
         return buffer.getbuffer(), ".npz"
-    part.write_parquet(buffer, compression="lz4", statistics=False)
+    # Encoding a row group takes several times its size in memory.
+    part.write_parquet(buffer, compression="lz4", statistics=False, row_group_size=4096)
     return buffer.getbuffer(), ".parquet"
 
 

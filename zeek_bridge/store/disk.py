@@ -3,6 +3,7 @@
 import errno
 import logging
 import shutil
+import sqlite3
 from collections import Counter
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def require_free_space(path: Path, size: int = 0) -> None:
 
 
 def make_room(folder: StateFolder, most_bytes: float, models_in_use: set[int]) -> Counter[str]:
-    """Deletes earlier model versions, then rotated incident files, oldest first. Returns their counts."""
+    """Deletes earlier models, rotated incident files, then incidents' further flows, oldest first."""
     evicted: Counter[str] = Counter()
     excess = folder.disk_bytes() - most_bytes
     if excess <= 0:
@@ -41,4 +42,21 @@ def make_room(folder: StateFolder, most_bytes: float, models_in_use: set[int]) -
             excess -= file.stat().st_size
             file.unlink()
             evicted[counter] += 1
-    return evicted
+    if excess > 0:
+        evicted["incident_flows_evicted"] = _thin_incidents(folder.db, excess)
+    return +evicted
+
+
+def _thin_incidents(db: sqlite3.Connection, excess: float) -> int:
+    """Each incident keeps its first flow."""
+    deleted = db.execute(
+        """DELETE FROM incident_flows WHERE rowid IN (
+            SELECT id FROM (
+                SELECT rowid AS id, sum(length(flow)) OVER (ORDER BY rowid) - length(flow) AS freed
+                FROM incident_flows WHERE place > 0
+            ) WHERE freed < ?
+        )""",
+        (excess,),
+    ).rowcount
+    db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+    return deleted

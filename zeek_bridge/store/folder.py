@@ -113,6 +113,7 @@ class StateFolder:
                 f"the state in {self.path} has format {found}; this zeek-bridge reads {FORMAT}, so upgrade it"
             )
         if not found:
+            self.db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Lets eviction give space back.
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.executescript(
                 f"BEGIN IMMEDIATE; {_SCHEMA.read_text()}; PRAGMA user_version = {FORMAT}; COMMIT"

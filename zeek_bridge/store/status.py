@@ -27,6 +27,7 @@ COUNTERS = {
     "files_damaged": "State files found damaged",
     "models_evicted": "Earlier model versions deleted to stay within max_disk",
     "incident_files_evicted": "Rotated incident files deleted to stay within max_disk",
+    "incident_flows_evicted": "Sample flows of incidents deleted to stay within max_disk",
     "tables_unsaved": "Tables of recent traffic left out of checkpoints to stay within max_disk",
 }
 _BEFORE_FIRST_SUMMARY = {
