@@ -96,6 +96,15 @@ def test_own_labels_raise_a_good_members_say_and_remove_a_bad_one(sites, north, 
     assert model_in(state).guests == ()
 
 
+def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites, north, tmp_path):
+    state = tmp_path / "state"
+    command("models", "--state", state, "--import", north)
+    command("replay", "--zeek", sites["south"].zeek, "--state", state)
+    command("allow", "--from", "10.0.0.10", "--do-not-learn", "--state", state)
+    command("update", "--state", state)
+    assert len(model_in(state).guests) == 1
+
+
 def test_a_member_file_holds_no_flow_address_or_site_name(north):
     with np.load(north) as arrays:
         assert arrays["known_attacks"].size == arrays["precedent_flows"].size == 0

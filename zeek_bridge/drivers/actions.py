@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.drivers import steering
-from zeek_bridge.drivers.exchange import import_members, seat
+from zeek_bridge.drivers.exchange import import_members
 from zeek_bridge.drivers.export import in_ordinary_use
 from zeek_bridge.drivers.late_labels import kept_flows, take_labels
 from zeek_bridge.drivers.session import Session
@@ -41,10 +41,7 @@ def forget(
     hits, alerts = named & during, named & pl.col("alert_ts").is_between(*period)
     session.pipeline.finish_update()
     session.pipeline.drop_alerts(alerts)
-    guests = session.pipeline.learner.guests
     removed = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
-    if removed and guests:  # They went with the model, but owe nothing to the forgotten labels.
-        seat(session, guests)
     return {"forgotten": removed} | asdict(session.pipeline.update_now(afresh=removed > 0))
 
 

@@ -12,7 +12,6 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.casefile import Casefile
 from zeek_bridge.learning.candidates import f1, hold_contest
 from zeek_bridge.learning.evidence import Evidence
-from zeek_bridge.learning.guests import Guest
 from zeek_bridge.learning.papers.examples import Examples, label
 from zeek_bridge.learning.verdicts import REJECTED
 from zeek_bridge.store.folder import StateFolder
@@ -48,16 +47,11 @@ def export_member(examples: Examples, path: Path) -> dict[str, Any]:
 def import_members(session: Session, files: list[tuple[str, str]]) -> dict[str, Any]:
     """Takes each file's path and its content in base64, as the daemon may have no right to read it."""
     guests = read_members((b64decode(content), Path(path)) for path, content in files)
-    if not (guests or session.pipeline.learner.guests):
-        raise UserError("this state has no imported members")
-    seat(session, guests)
-    return {"version": session.pipeline.learner.version, "imported": [guest.name for guest in guests]}
-
-
-def seat(session: Session, guests: tuple[Guest, ...]) -> None:
-    """Makes a model version with these guests, in place of any others."""
-    pipeline = session.pipeline
+    pipeline, learner = session.pipeline, session.pipeline.learner
     pipeline.finish_update()
-    update = pipeline.learner.seat(guests)
-    pipeline.updates.append((pipeline.clock.now if pipeline.clock.now >= 0 else time.time(), update))
-    pipeline.new_models.extend(filter(None, [pipeline.learner.model]))
+    if not (guests or learner.guests):
+        raise UserError("this state has no imported members")
+    now = pipeline.clock.now if pipeline.clock.now >= 0 else time.time()  # A new site has no log time yet.
+    pipeline.updates.append((now, learner.seat(guests)))
+    pipeline.new_models.extend(filter(None, [learner.model]))
+    return {"version": learner.version, "imported": [guest.name for guest in guests]}

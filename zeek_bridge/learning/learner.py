@@ -73,6 +73,7 @@ class Learner:
     guidance: Guidance = field(default_factory=Guidance)
     map_members: Map = map
     _learning_with: str = ""
+    _unseated: tuple[Guest, ...] = ()  # The guests of a dropped model, until the next version.
     _running: "Future[tuple[Outcome, float]] | None" = None
     _worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "update"))
 
@@ -154,7 +155,8 @@ class Learner:
         if self.progress.guidance != guidance.revision and not (
             len(evidence.hits) or guidance.rulings["attack"].any()
         ):
-            self.model, afresh = None, True  # Every label that it rested on has been taken back.
+            self._drop_model()  # Every label that it rested on has been taken back.
+            afresh = True
         if afresh:
             self.method = self.stored_method = None
         # A change of guidance is meant to change verdicts, so the current version is no yardstick.
@@ -184,6 +186,8 @@ class Learner:
                 "signatures %s fire on all kinds of traffic and are ignored", list(outcome.noisy_signatures)
             )
             self.evidence = self.evidence.without_hits(pl.col("signature_id").is_in(outcome.noisy_signatures))
+        if self.guests and not (outcome.model or self.model):
+            outcome = replace(outcome, model=Model.of_guests(self.guests))
         if outcome.model:
             self.latest_version += 1
             self.model, self.held_s = replace(outcome.model, version=self.latest_version), 0.0
@@ -213,7 +217,7 @@ class Learner:
         before = self._gather()
         self.evidence = replace(before.without_hits(hits), sample=before.sample.remove(sample))
         if removed := len(before.hits) - len(self.evidence.hits):
-            self.model = None
+            self._drop_model()
         return removed
 
     @property
@@ -222,7 +226,10 @@ class Learner:
 
     @property
     def guests(self) -> tuple[Guest, ...]:
-        return self.model.guests if self.model else ()
+        return self.model.guests if self.model else self._unseated
+
+    def _drop_model(self) -> None:
+        self.model, self._unseated = None, self.guests
 
     def _learn(self, assignment: Assignment) -> tuple[Outcome, float]:
         if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
