@@ -63,6 +63,7 @@ def test_sighup_applies_good_settings_and_survives_bad_ones(tmp_path, chunks):
         append(daemon, chunks[:1])
         for settings, words in (
             ({"sensitivity": 7}, "keeping the earlier settings"),
+            ({"incidents_file": str(tmp_path / "absent" / "out.json")}, "out.json"),
             ({"zeek": str(tmp_path / "absent" / "conn.log")}, "going back to the earlier settings"),
             ({"state": str(tmp_path / "moved")}, "only at a restart"),
         ):

@@ -5,9 +5,11 @@ import pytest
 
 from tests.drivers.processes import status_of
 from tests.drivers.worlds import outcome, replayed
+from zeek_bridge.drivers.session import Session
 from zeek_bridge.evaluation.traffic import DAY, HOUR, START, write_logs
 from zeek_bridge.learning.verdicts import ATTACK
 from zeek_bridge.sensors import logs as sources
+from zeek_bridge.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,39 @@ def test_two_halves_equal_one_replay(whole, state, later_logs):
 def test_batch_cuts_change_nothing(whole, tmp_path, small_batches):
     logs, verdicts, expected = whole
     assert replayed(logs, tmp_path).equals(verdicts)
+    assert outcome(tmp_path) == expected
+
+
+def test_status_shows_how_far_behind_the_reading_is(whole, tmp_path, small_batches):
+    logs, behind = whole[0], []
+    settings = Settings(zeek=[str(logs.zeek)], state=tmp_path)
+    with Session.open(settings) as session, session.feed(follow=True) as feed:
+        for delivery in feed.drain():
+            session.take(delivery)
+            session.report()
+            behind.append(status_of(tmp_path)["backlog_bytes"])
+    assert behind == sorted(behind, reverse=True)
+    assert behind[0] > 0.9 * logs.zeek.stat().st_size and behind[-1] == 0
+    assert status_of(tmp_path)["flows_read"] == logs.flows
+
+
+def test_flows_taken_during_a_checkpoint_are_read_again_after_a_crash(whole, tmp_path, small_batches):
+    logs, _, expected = whole
+    settings = Settings(zeek=[str(logs.zeek)], eve=[str(logs.eve)], state=tmp_path)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        Session.open(settings) as session,
+        session.feed(follow=False) as feed,
+    ):
+        for number, delivery in enumerate(feed.drain()):
+            session.take(delivery)
+            if number == 20:
+                saved = session.pipeline.counts["flows_read"]
+                session.begin_save()
+        session.finish_save()
+        raise KeyboardInterrupt
+    assert 0 < status_of(tmp_path)["flows_read"] == saved < logs.flows
+    replayed(logs, tmp_path)
     assert outcome(tmp_path) == expected
 
 

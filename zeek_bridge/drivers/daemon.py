@@ -14,6 +14,7 @@ from zeek_bridge.drivers import actions, requests
 from zeek_bridge.drivers.metrics import serving_metrics
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.output import check_sinks
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.sensors.wakeups import Wakeups
 from zeek_bridge.settings import Settings
@@ -32,8 +33,6 @@ SWITCH_INTERVAL_S = 0.0002
 
 # Only a restart changes these.
 FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kafka_properties", "registry")
-# These change without the logs being opened again, which a pipe would not survive.
-INNER = {"policy", "sensitivity", "label_delay", "update_every", "keep_evidence", "max_disk"}
 
 
 class _Answer(NamedTuple):
@@ -82,7 +81,7 @@ class Daemon:
             self._stopping = True
 
     def _follow(self, session: Session) -> None:
-        """Returns on stopping, and when new settings need the logs opened again."""
+        """Returns on stopping, and when new settings name other logs."""
         pipeline, settings = session.pipeline, session.pipeline.settings
         logs = [*settings.zeek, *settings.eve]
         with session.feed(follow=True) as feed, Wakeups(logs) as wakeups:
@@ -97,7 +96,8 @@ class Daemon:
                         self._keep_house(session)
                 if self._reloading:
                     self._reload(session)
-                    if pipeline.settings.model_dump(exclude=INNER) != settings.model_dump(exclude=INNER):
+                    # Other changes leave the logs open, since a pipe would not survive being opened again.
+                    if (pipeline.settings.zeek, pipeline.settings.eve) != (settings.zeek, settings.eve):
                         self._earlier = settings
                         return
                     continue
@@ -112,6 +112,7 @@ class Daemon:
         try:
             settings = self._load_settings()
             policy = Policy.load(settings.policy)
+            check_sinks(settings)
         except UserError as error:
             log.error("%s; keeping the earlier settings", error)
             return
