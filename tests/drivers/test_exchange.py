@@ -100,7 +100,7 @@ def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites
     state = tmp_path / "state"
     command("models", "--state", state, "--import", north)
     command("replay", "--zeek", sites["south"].zeek, "--state", state)
-    command("allow", "--from", "10.0.0.10", "--do-not-learn", "--state", state)
+    command("allow", "--from", "10.0.0.10", "--do-not-learn", "--reason", "a scanner", "--state", state)
     command("update", "--state", state)
     assert len(model_in(state).guests) == 1
 
