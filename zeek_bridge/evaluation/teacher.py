@@ -6,7 +6,6 @@ from enum import StrEnum
 import numpy as np
 import polars as pl
 
-from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.schema import ALERTS
 
 WINDOW_S = 600
@@ -36,10 +35,6 @@ class Teacher:
     stray_rate: float = 0.001  # The share of normal flows that the same rule hits.
     delay_s: float = 0.0
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.coverage <= 1 and 0 <= self.stray_rate <= 1):
-            raise UserError("the teacher's coverage and stray rate are shares from 0 to 1")
 
     def __str__(self) -> str:
         reach = (

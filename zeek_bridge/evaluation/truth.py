@@ -92,7 +92,7 @@ def read_truth(path: Path) -> Truth:
         if len(clashes := rows.filter(repeats & differs)):
             uid = table.filter(pl.col("uid").hash() == clashes["key"][0]).head(1).collect().item(0, "uid")
             raise UserError(f"truth file {path}: {uid[:40]} is listed twice, with different values")
-    except (pl.exceptions.PolarsError, csv.Error, EOFError, isal_zlib.IsalError) as error:
+    except (pl.exceptions.PolarsError, csv.Error, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise UserError(f"truth file {path}: {str(error).splitlines()[0]}") from error
     except OSError as error:
         raise UserError(f"cannot read the truth file {path}: {error.strerror or error}") from error
