@@ -7,6 +7,7 @@ from tests.drivers.processes import status_of
 from tests.drivers.worlds import outcome, replayed
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.evaluation.traffic import DAY, HOUR, START, write_logs
+from zeek_bridge.labels import matching
 from zeek_bridge.learning.verdicts import ATTACK
 from zeek_bridge.sensors import logs as sources
 from zeek_bridge.settings import Settings
@@ -70,6 +71,22 @@ def test_flows_taken_during_a_checkpoint_are_read_again_after_a_crash(whole, tmp
     assert 0 < status_of(tmp_path)["flows_read"] == saved < logs.flows
     replayed(logs, tmp_path)
     assert outcome(tmp_path) == expected
+
+
+def test_a_storm_of_alerts_displaces_no_other_signatures_labels(whole, chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr(matching, "MAX_WAITING", 400)
+    alerts = chunks[1].alerts
+    storm = alerts[[-1] * 2000].with_columns(
+        pl.col("ts").max(), signature_id=77, src_port=pl.int_range(2000, dtype=pl.UInt16)
+    )
+    stormy = [
+        chunks[0],
+        chunks[1]._replace(alerts=pl.concat([alerts, storm], how="vertical_relaxed")),
+        *chunks[2:],
+    ]
+    replayed(write_logs(stormy, tmp_path), tmp_path / "state")
+    assert status_of(tmp_path / "state")["alerts_teaching"] > 2000
+    assert outcome(tmp_path / "state")["labelled"] == whole[2]["labelled"]
 
 
 def test_reading_the_same_logs_again_adds_nothing(state, chunks, tmp_path):

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from zeek_bridge.clock import Clock
+from zeek_bridge.clock import SUSTAINED, Clock
 from zeek_bridge.features.observer import Described, Observer
 from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Source
 
@@ -48,25 +48,32 @@ class Feed:
             yield delivery
 
     def _merge(self, should_stop: Callable[[], bool]) -> Iterator[Delivery]:
-        while not should_stop() and (batch := self._flows.read()):
-            described = self._observer.describe(batch.flows)
-            latest = max((self._clock.advance(part.arrays.end).max() for part in described), default=-np.inf)
-            yield from self._alerts_until(latest)
-            backlog = self._flows.backlog_bytes()
-            yield Delivery("zeek", batch, described, backlog + self._eve.backlog_bytes())
-            if self._follow and not backlog:  # Chasing a live log line by line would take a whole core.
-                break
-        yield from self._alerts_until(np.inf, should_stop)
-        self._eve_time = -np.inf  # A wrong time in the last batch must not hold back the next drain's alerts.
+        while not should_stop():
+            if batch := self._flows.read():
+                described = self._observer.describe(batch.flows)
+                for part in described:
+                    latest = self._clock.advance(part.arrays.end).max()
+                    while self._eve_time <= latest and (alerts := self._read_eve()):
+                        yield alerts
+                        if self._follow and not self._eve.backlog_bytes():
+                            break
+                yield Delivery("zeek", batch, described, self._backlog_bytes())
+                if self._flows.backlog_bytes() or not self._follow:
+                    continue
+            # With no flows to go by, one batch at a time, so that a storm of alerts holds no new flow up.
+            if alerts := self._read_eve():
+                yield alerts
+            # Chasing a live log line by line would take a whole core.
+            if not alerts or (self._follow and not self._eve.backlog_bytes()):
+                return
 
-    def _alerts_until(
-        self, time: float, should_stop: Callable[[], bool] = lambda: False
-    ) -> Iterator[Delivery]:
-        while self._eve_time <= time and not should_stop() and (batch := self._eve.read()):
-            times = np.concatenate([batch.alerts["ts"], batch.activity["ts"]])
-            if len(times):  # Too early a guess costs one more batch, while too late a one holds labels back.
-                self._eve_time = np.median(times)
-            backlog = self._eve.backlog_bytes()
-            yield Delivery("eve", batch, [], backlog + self._flows.backlog_bytes())
-            if self._follow and not backlog:
-                break
+    def _read_eve(self) -> Delivery | None:
+        if not (batch := self._eve.read()):
+            return None
+        times = np.concatenate([batch.alerts["ts"], batch.activity["ts"]])
+        # Too early a guess costs one more batch, while too late a one, from a wrong time, holds labels back.
+        self._eve_time = np.median(times) if len(times) > 2 * SUSTAINED else -np.inf
+        return Delivery("eve", batch, [], self._backlog_bytes())
+
+    def _backlog_bytes(self) -> int:
+        return self._flows.backlog_bytes() + self._eve.backlog_bytes()

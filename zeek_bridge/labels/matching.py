@@ -19,10 +19,8 @@ from zeek_bridge.sensors.schema import extended
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
 FLOW_TIMEOUT_S = 900  # Suricata stamps what it finds in an idle flow with the time that it gave up on it.
 MAX_WAIT_S = 7 * 86400
-MAX_WAITING, MAX_OVERDUE = (
-    500_000,
-    50_000,
-)  # Alerts at any time, and after an update. The oldest give up first.
+# Alerts at any time, and after an update. One batch of flows can match them all, which takes much memory.
+MAX_WAITING, MAX_OVERDUE = 150_000, 50_000
 MAX_RECENT = 100_000  # Flows held for alerts that come late.
 
 _ALERT = {"alert": pl.UInt64, "alert_ts": pl.Float64, "signature_id": pl.Int64, "signature": pl.String}
@@ -94,7 +92,10 @@ class Matcher:
         return pl.concat([OBSERVED.to_frame(), *parts]).tail(MAX_RECENT)
 
     def _keep(self, alerts: pl.DataFrame, most: int, condition: pl.Expr | None = None) -> None:
-        self.waiting = (alerts if condition is None else alerts.filter(condition)).tail(most)
+        self.waiting = alerts if condition is None else alerts.filter(condition)
+        if len(self.waiting) > most:  # The busiest signature's oldest give up, so a storm displaces no other.
+            newer = pl.col("alert").cum_count(reverse=True).over("signature_id")
+            self.waiting = self.waiting.filter(newer.rank("ordinal") <= most)
         if len(self.waiting) < len(alerts):
             self.dropped += _without_flow(alerts) - _without_flow(self.waiting)
 
