@@ -122,7 +122,8 @@ def test_kills_lose_no_flow_and_a_new_version_takes_over(site, system, broker, t
     with system.job(*system.scoring):
         system.wait(system.has_caught_up)
         begin_more()
-        for executor in system.executors():  # Whichever of them holds a sensor's state.
+        system.wait(lambda: len(system.executors()) == 2)
+        for executor in system.executors():  # Both, so as to hit whichever is at work.
             os.kill(executor, signal.SIGKILL)
         system.wait(system.has_caught_up)
         begin_more()

@@ -29,8 +29,8 @@ def train(session: Session, location: str, *, afresh: bool = False) -> dict[str,
     session.positions.advance(SOURCE, dict.fromkeys(sorted(taken)[:-MAX_PARCELS]) | dict.fromkeys(new, True))
 
     pipeline.pass_time(traffic_s)
-    if afresh or (learner.has_news() and not learner.held_s):  # This runs on a timer, so a rollback holds.
-        learner.start(afresh=afresh)
+    if afresh or not learner.held_s:  # This runs on a timer, so a rollback holds.
+        pipeline.begin_update(afresh=afresh)
     update = pipeline.finish_update()
     session.unsaved = True
     session.save()
