@@ -9,7 +9,19 @@ import sys
 
 import typer
 
-from zeek_bridge.cli import cluster, doctor, evaluate, explain, incidents, learn, read, rescan, status, steer
+from zeek_bridge.cli import (
+    cluster,
+    demo,
+    doctor,
+    evaluate,
+    explain,
+    incidents,
+    learn,
+    read,
+    rescan,
+    status,
+    steer,
+)
 from zeek_bridge.cli.terminal import printable, tell
 from zeek_bridge.errors import UserError
 
@@ -19,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (doctor, read, status, incidents, explain, steer, learn, rescan, evaluate, cluster):
+for commands in (demo, doctor, read, status, incidents, explain, steer, learn, rescan, evaluate, cluster):
     app.add_typer(commands.app)
 
 
