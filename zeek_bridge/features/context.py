@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.flow import FlowArrays
 from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.features.prefetch import prefetch
 from zeek_bridge.features.table import encode
 
 WINDOW_S = 15
@@ -20,6 +21,7 @@ EPISODE_S = 600
 RECENT_S = 600  # Counts of recent flows fade with this time constant.
 FAMILIAR_S = 3600  # A peer or port unused for this long is new again.
 SLOTS = 1 << 18
+_LOOK_AHEAD = 16  # Flows. The tables outgrow the processor's cache, so entries are sent for early.
 
 # Entries hold time in wrapping 32-bit ticks and use only differences, so an absurd timestamp disturbs
 # the entries of its own flow and nothing else.
@@ -73,10 +75,11 @@ class Context(NamedTuple):
 
     def fill(self, flows: FlowArrays, records: np.ndarray) -> tuple[Keys, NDArray[np.uint32]]:
         """Fills in the context features, after the flow's own. Returns episodes and ranks within them."""
-        new_peer = _fill_pairs(self.pairs, flows, records)
-        new_channel, episodes, ranks = _fill_channels(self.channels, flows, records)
+        pairs, channels, services = _keys(flows)
+        new_peer = _fill_pairs(self.pairs, pairs, flows, records)
+        new_channel, episodes, ranks = _fill_channels(self.channels, channels, flows, records)
         _fill_hosts(self.hosts, flows, new_peer, new_channel, records)
-        _fill_services(self.services, flows, new_channel, records)
+        _fill_services(self.services, services, flows, new_channel, records)
         return episodes, ranks
 
     def used(self) -> dict[str, np.ndarray]:
@@ -116,10 +119,17 @@ def _worth(entry: np.record, tick: np.uint32) -> np.float32:
 
 
 @njit(inline="always")
-def _visit(table: np.ndarray, key: np.uint64, end: float) -> tuple[np.record, np.float32, np.float32]:
-    """Counts a flow in the key's entry. Returns it, its idle time, and the share of its counts that remains."""
-    tag, tick = np.uint32(key >> np.uint64(32)) | np.uint32(1), _ticks(end)
-    slot = np.int64(key & np.uint64(len(table) - 2))
+def _slot(table: np.ndarray, key: np.uint64) -> np.int64:
+    """The first of the two slots that the key may use."""
+    return np.int64(key & np.uint64(len(table) - 2))
+
+
+@njit(inline="always")
+def _visit(table: np.ndarray, keys: Keys, i: int, end: float) -> tuple[np.record, np.float32, np.float32]:
+    """Counts flow `i` in its entry. Returns that, its idle time, and the share of its counts that remains."""
+    prefetch(table, _slot(table, keys[min(i + _LOOK_AHEAD, len(keys) - 1)]), 2)
+    tag, tick = np.uint32(keys[i] >> np.uint64(32)) | np.uint32(1), _ticks(end)
+    slot = _slot(table, keys[i])
     first, second = table[slot], table[slot + 1]
     second_is_weaker = _worth(second, tick) < _worth(first, tick)
     entry = table[slot + ((second.tag == tag) | ((first.tag != tag) & second_is_weaker))]
@@ -145,12 +155,27 @@ def _window_codes(
     return encode(packets), encode(size * per_packet), encode(gap_ms), encode(syns), encode(fins)
 
 
+@njit(cache=True, nogil=True)
+def _keys(flows: FlowArrays) -> tuple[Keys, Keys, Keys]:
+    """Each flow's pair, channel and service."""
+    pairs, channels, services = (
+        np.empty_like(flows.orig),
+        np.empty_like(flows.orig),
+        np.empty_like(flows.orig),
+    )
+    for i in range(len(pairs)):
+        pairs[i] = mix(flows.orig[i] + flows.resp[i], 0)
+        services[i] = mix(flows.resp[i], np.int64(flows.proto[i]) << 16 | flows.resp_p[i])
+        channels[i] = mix(flows.orig[i], services[i])
+    return pairs, channels, services
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
-def _fill_pairs(table: np.ndarray, flows: FlowArrays, records: np.ndarray) -> Flags:
+def _fill_pairs(table: np.ndarray, keys: Keys, flows: FlowArrays, records: np.ndarray) -> Flags:
     new = np.empty(len(records), np.bool_)
     for i in range(len(records)):
         out = records[i]
-        pair, idle, _ = _visit(table, mix(flows.orig[i] + flows.resp[i], 0), flows.end[i])
+        pair, idle, _ = _visit(table, keys, i, flows.end[i])
         new[i] = idle > FAMILIAR_S
         window = np.uint32(np.int64(flows.end[i] * (1 / WINDOW_S)))
         carried = _F((pair.window == window) & (idle < WINDOW_S))
@@ -188,22 +213,16 @@ def _fill_pairs(table: np.ndarray, flows: FlowArrays, records: np.ndarray) -> Fl
     return new
 
 
-@njit(inline="always")
-def _service_key(flows: FlowArrays, i: int) -> np.uint64:
-    return mix(flows.resp[i], np.int64(flows.proto[i]) << 16 | flows.resp_p[i])
-
-
 @njit(cache=True, nogil=True, error_model="numpy")
 def _fill_channels(
-    table: np.ndarray, flows: FlowArrays, records: np.ndarray
+    table: np.ndarray, keys: Keys, flows: FlowArrays, records: np.ndarray
 ) -> tuple[Flags, Keys, NDArray[np.uint32]]:
     new = np.empty(len(records), np.bool_)
     episodes = np.empty(len(records), np.uint64)
     ranks = np.empty(len(records), np.uint32)
     for i in range(len(records)):
         out = records[i]
-        key = mix(flows.orig[i], _service_key(flows, i))
-        channel, idle, remains = _visit(table, key, flows.end[i])
+        channel, idle, remains = _visit(table, keys, i, flows.end[i])
         new[i] = idle > FAMILIAR_S
         started = _ticks(flows.start[i])
         interval = _apart_s(started, channel.started)
@@ -217,7 +236,7 @@ def _fill_channels(
         episode = np.uint32(np.int64(flows.end[i] * (1 / EPISODE_S)))
         channel.rank = channel.rank * (channel.episode == episode) + 1
         channel.started, channel.episode = started, episode
-        episodes[i], ranks[i] = mix(key, episode), channel.rank
+        episodes[i], ranks[i] = mix(keys[i], episode), channel.rank
         out.channel_flows = encode(channel.flows)
         out.channel_interval = encode(channel.interval)
         out.channel_jitter = encode(
@@ -232,7 +251,7 @@ def _fill_hosts(
 ) -> None:
     for i in range(len(records)):
         out = records[i]
-        host, _, remains = _visit(table, flows.orig[i], flows.end[i])
+        host, _, remains = _visit(table, flows.orig, i, flows.end[i])
         host.peers = host.peers * remains + _F(new_peer[i])
         host.ports = host.ports * remains + _F(new_channel[i] & ~new_peer[i])
         host.failures = host.failures * remains + _failed(out)
@@ -243,10 +262,12 @@ def _fill_hosts(
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _fill_services(table: np.ndarray, flows: FlowArrays, new_channel: Flags, records: np.ndarray) -> None:
+def _fill_services(
+    table: np.ndarray, keys: Keys, flows: FlowArrays, new_channel: Flags, records: np.ndarray
+) -> None:
     for i in range(len(records)):
         out = records[i]
-        service, _, remains = _visit(table, _service_key(flows, i), flows.end[i])
+        service, _, remains = _visit(table, keys, i, flows.end[i])
         service.clients = service.clients * remains + _F(new_channel[i])
         service.failures = service.failures * remains + _failed(out)
         out.fan_in = encode(service.clients)
