@@ -56,16 +56,20 @@ class Evidence:
         """Adds rows. A hit replaces an earlier match of its alert, and a repeated alert counts once."""
         merged, signatures = self.hits, self.signatures
         if hits:
-            merged = (
-                pl.concat([merged, *hits])
+            # Rows are wide and a storm brings many repeats, so they are chosen by their keys and copied once.
+            every = pl.concat([merged, *hits])
+            keys = (
+                every.select("alert", "uid", "signature_id", "episode", "end", "age_s")
+                .with_row_index()
                 .filter(_is_latest_match())
                 .sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
                 .filter(pl.struct("uid", "signature_id").hash().is_first_distinct())
             )
             order = pl.int_range(pl.len()).over(pl.struct("episode", "signature_id").hash())
-            onsets = pl.concat([signatures, merged.select("signature_id", onset="end")])
+            onsets = pl.concat([signatures, keys.select("signature_id", onset="end")])
             signatures = onsets.group_by("signature_id").min().sort("signature_id")
-            merged = merged.filter(order < MAX_HITS_PER_EPISODE).rechunk()
+            rows = keys.filter(order < MAX_HITS_PER_EPISODE)["index"]
+            merged = every.select(pl.all().gather(rows)).rechunk()
         return Evidence(pl.concat([self.sample, *sample], rechunk=True), merged, signatures)
 
     def mature(self, horizon: float, traffic_s: float, max_age_s: float) -> "Evidence":

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 # of this share of its sample, and in any case daily.
 MISSED_SHARE, REJECTED_SHARE, STALE_S = 0.005, 0.01, 86400
 ROLLBACK_HOLDS_S = 7 * 86400
-MAX_STAGED_ROWS, MAX_STAGED_PARTS = 5 * (MAX_SAMPLE + MAX_HITS), 64
+MAX_STAGED_ROWS, MAX_STAGED_PARTS = 2 * (MAX_SAMPLE + MAX_HITS), 64
 
 
 @dataclass
