@@ -18,7 +18,8 @@ BAR_WIDTH = 24
 # These say what the simulation does. How the model fared is said by measured figures alone.
 _CHAPTERS = {
     "known_attacks": "Strangers scan and guess passwords. Signatures know some of them.",
-    "before_signature": "A backdoor appears on {hosts}. No signature knows it.",
+    "first_hours": "A backdoor appears on {hosts}. In its first {hours} hours:",
+    "without_signature": "It goes on for days, and no signature knows it.",
     "covered_hosts": "A signature arrives. It knows one control server, used by {hosts}.",
     "missed_hosts": "It misses {hosts} with another control server.",
     "later_hosts": "The backdoor spreads to {hosts}, all beyond the signature's reach.",
@@ -60,7 +61,10 @@ def _show_story(figures: dict[str, Any]) -> None:
         chapter = figures["chapters"][name]
         heading, day = f"Day {chapter['day']}" * (chapter["day"] != day), chapter["day"]
         show()
-        show(f"{heading:8}{words.format(hosts=plural(chapter['hosts'], 'host'))}")
+        show(
+            f"{heading:8}"
+            + words.format(hosts=plural(chapter["hosts"], "host"), hours=figures["first_hours"])
+        )
         show(f"{'':8}Suricata     {_bar(chapter['flows'], chapter['alerted'])}")
         show(f"{'':8}zeek-bridge  {_bar(chapter['flows'], chapter['attack'], chapter['rejected'])}")
 
@@ -68,7 +72,8 @@ def _show_story(figures: dict[str, Any]) -> None:
 def _bar(flows: int, caught: int, rejected: int = 0) -> str:
     full, shaded = (round(BAR_WIDTH * count / flows) for count in (caught, caught + rejected))
     bar = ("█" * full).ljust(shaded, "▒").ljust(BAR_WIDTH, "·")
-    return f"{bar} {percent(caught / flows):>6}" + f", {percent(rejected / flows)} rejected" * (rejected > 0)
+    unsure = f", {percent(rejected / flows)} rejected" if shaded > full else ""
+    return f"{bar} {percent(caught / flows):>6} caught{unsure}"
 
 
 def _show_outcome(figures: dict[str, Any]) -> None:

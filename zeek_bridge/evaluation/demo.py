@@ -1,18 +1,18 @@
 """Writes the logs of a simulated office, replays them, and measures how its story went."""
 
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from zeek_bridge.drivers.replay import OnProgress, VerdictFile, replay
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
+from zeek_bridge.evaluation.tally import Figures
 from zeek_bridge.incidents.store import Incident, incident_counts, list_incidents
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
 
-Figures = dict[str, Any]
+FIRST_HOURS = 6  # Told apart, since behaviour that goes on without alerts stops being new.
 
 _CALLED_ATTACK = pl.col("verdict") == "attack"
 
@@ -38,6 +38,7 @@ def run_demo(folder: Path, seed: int = 0, on_progress: OnProgress | None = None)
         "seed": seed,
         "days": round((story.world.end - story.world.start) / traffic.DAY),
         **{name: counts.get(name, 0) for name in ("flows_read", "alerts_read", "model_version")},
+        "first_hours": FIRST_HOURS,
         "chapters": _chapters(story, flows),
         "first_catch_after_alert_s": _first_catch_after_alert_s(story, flows),
         "incidents": _incident_figures(story, flows, incidents) | {"not_kept": not_kept},
@@ -46,10 +47,12 @@ def run_demo(folder: Path, seed: int = 0, on_progress: OnProgress | None = None)
 
 def _chapters(story: traffic.Story, flows: pl.DataFrame) -> dict[str, Figures]:
     new, start = pl.col("family") == story.new_family, story.world.start
+    lingering = pl.col("ts") >= story.appears + FIRST_HOURS * traffic.HOUR
     signed = new & (pl.col("ts") >= story.signature_arrives)
     chapters = {
         "known_attacks": (start, pl.col("family").is_in(story.known_families)),
-        "before_signature": (story.appears, new & ~signed),
+        "first_hours": (story.appears, new & ~lingering),
+        "without_signature": (story.appears, new & lingering & ~signed),
         "covered_hosts": (story.signature_arrives, signed & pl.col("orig_h").is_in(story.covered_hosts)),
         "missed_hosts": (story.signature_arrives, signed & pl.col("orig_h").is_in(story.missed_hosts)),
         "later_hosts": (story.spreads, new & pl.col("orig_h").is_in(story.later_hosts)),
@@ -72,10 +75,10 @@ def _chapters(story: traffic.Story, flows: pl.DataFrame) -> dict[str, Figures]:
 
 
 def _first_catch_after_alert_s(story: traffic.Story, flows: pl.DataFrame) -> float | None:
-    """From the new attack's first alert to the next of its flows that was caught on a host without alerts."""
+    """From the new signature's first alert to the next catch on a host that it does not cover."""
     first_alert = pl.col("ts").filter(pl.col("alerted") == 1).min()
     caught = _CALLED_ATTACK & ~pl.col("orig_h").is_in(story.covered_hosts) & (pl.col("ts") >= first_alert)
-    new = flows.filter(family=story.new_family)
+    new = flows.filter(pl.col("ts") >= story.signature_arrives, family=story.new_family)
     return new.select(pl.col("ts").filter(caught).min() - first_alert).item()
 
 
