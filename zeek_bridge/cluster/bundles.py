@@ -22,7 +22,7 @@ def pack(facts: Mapping[str, Any], parts: Mapping[str, Part]) -> bytes:
         for name, part in parts.items():
             file = io.BytesIO()
             if isinstance(part, pl.DataFrame):
-                part.write_ipc(file, compression="lz4", compat_level=pl.CompatLevel.oldest())
+                part.write_ipc(file, compression="zstd", compat_level=pl.CompatLevel.oldest())
                 archive.writestr(f"{name}.arrow", file.getbuffer())
             else:
                 assert isinstance(part, dict)
