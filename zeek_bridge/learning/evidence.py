@@ -21,8 +21,7 @@ from zeek_bridge.sensors.schema import extended
 
 # Rows of one behaviour kept for certain between two updates; after that, ever fewer.
 QUOTA, REJECTED_QUOTA = 24, 96
-MAX_SAMPLE, MAX_HITS = 20_000, 10_000  # Due rows. Rows that wait for their labels may be five times as many.
-WAITING_FACTOR = 5
+MAX_SAMPLE, MAX_HITS = 20_000, 10_000  # Due rows; as many again may wait for their labels.
 MAX_HITS_PER_EPISODE = 4  # For each signature.
 HALF_LIFE_S = 30 * 86400
 
@@ -139,8 +138,8 @@ class Sampler:
 
 
 def flows_represented() -> pl.Expr:
-    """An episode gives its 1st, 2nd, 4th, 8th... flow. Summed over them, this is about its size."""
-    return pl.when(pl.col("rank") == 1).then(1.0).otherwise(0.75 * pl.col("rank"))
+    """An episode gives its 1st, 2nd, 3rd, 4th, 6th, 8th, 12th... flow. Summed over them, this is about its size."""
+    return (0.35 * pl.col("rank")).clip(1)
 
 
 @njit(inline="always")
@@ -164,7 +163,8 @@ def _pick(
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     rows, chances, kept = np.empty(len(cells), np.int64), np.empty(len(cells)), 0
     for i, cell in enumerate(cells):
-        if ranks[i] & (ranks[i] - 1):
+        rank = np.int64(ranks[i])
+        if rank > 3 * (rank & -rank):
             continue
         rejected = np.int64(verdicts[i] == REJECTED)
         counts[rejected, cell] += 1
@@ -175,9 +175,9 @@ def _pick(
     return rows[:kept], chances[:kept].copy()
 
 
-def _thin(rows: pl.DataFrame, most_due: int, stratum: list[str]) -> pl.DataFrame:
+def _thin(rows: pl.DataFrame, most: int, stratum: list[str]) -> pl.DataFrame:
     """Priority sampling of due and waiting rows apart. The common, the old and busy hosts' rows go first."""
-    if len(rows) <= most_due:
+    if len(rows) <= most:
         return rows
     weight = FADE / pl.col("chance")
     host_share = weight.sum().over(pl.struct(*stratum, "orig_h").hash()).pow(-0.5)
@@ -188,7 +188,7 @@ def _thin(rows: pl.DataFrame, most_due: int, stratum: list[str]) -> pl.DataFrame
     worth = ranked.select(pl.col("fade") * pl.col("host_share") * crowd.pow(-0.75)).to_series().to_numpy()
     due, chances = ranked["due"].to_numpy(), ranked["chance"].to_numpy(writable=True)
     lot = lots(ranked["episode"].to_numpy(writable=True))
-    for part, most in ((due, most_due), (~due, most_due * WAITING_FACTOR)):
+    for part in (due, ~due):
         if part.sum() > most:
             # Going well under the bound spares the next few updates this work.
             cut = np.partition((worth / lot)[part], -most * 7 // 8)[-most * 7 // 8]

@@ -161,7 +161,7 @@ class Learner:
             self.method = self.stored_method = None
         # A change of guidance is meant to change verdicts, so the current version is no yardstick.
         current = None if afresh or self.progress.guidance != guidance.revision else self.model
-        fresh_s = self.progress.traffic_s + 1 if self.method or self.stored_method else np.inf
+        fresh_s = max(self.progress.traffic_s - 1, 0.5) if self.method or self.stored_method else np.inf
         self._learning_with = guidance.revision
         self._running = self._worker.submit(
             self._learn,

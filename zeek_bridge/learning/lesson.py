@@ -13,34 +13,42 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import number_distinct
 from zeek_bridge.features.observer import feature_codes
-from zeek_bridge.features.table import Codes
+from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.learning.evidence import FADE, IS_DUE, Evidence, flows_represented
-from zeek_bridge.learning.strays import Floats, stray_rates
+from zeek_bridge.learning.strays import Floats, Numbers, stray_rates
 
-HOST_EPISODES = 4.0  # One host's episodes of one behaviour count in full up to here, then less and less.
-HOST_POWER = 0.7
-FRESH_BOOST = 10.0
+HOST_EPISODES = 4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
+STRANGER_EPISODES = 1.0  # All that an outside host's inbound episodes of one behaviour can count for.
 NOISY_RATE = 0.05  # A signature that hits this share of ordinary flows teaches nothing.
+
+_COLUMNS = ("uid", "orig_h", "features", "end", "behaviour", "episode", "chance", "age_s")
 
 
 class Sample(NamedTuple):
+    """Ordered by episode."""
+
     codes: Codes
     end: Floats
-    flows: Floats  # How many flows the row stands for.
-    quiet: Floats  # How many episodes without a hit.
-    influence: Floats  # The same, with each host's share capped.
+    flows: Floats  # How many flows the row stands for,
+    influence: Floats  # and how many quiet episodes, with each host's share capped.
+    episode: Numbers  # The rest describes the row's whole episode:
+    episodes: Floats  # how many it stands for,
+    episode_flows: Floats  # with how many flows,
+    quiet: NDArray[np.bool_]  # and whether no signature hit it.
 
 
 class Hits(NamedTuple):
-    """Ordered by signature."""
+    """Ordered by signature, then by episode."""
 
     codes: Codes
-    fade: Floats  # 1 for a fresh hit.
-    flows: Floats  # How many hit flows the row stands for.
-    influence: Floats  # How many hit episodes, with each host's share capped.
+    influence: Floats  # How many hit episodes the row stands for, with each host's share capped.
     credit: Floats  # The probability that it is no stray.
     unseen_flows: Floats  # What one more row of its behaviour in the sample would have stood for,
     unseen_influence: Floats  # which is how much could hide between the rows that are there.
+    episode: Numbers  # The rest describes this signature's hits on the row's whole episode:
+    episodes: Floats  # how many episodes they stand for,
+    episode_hits: Floats  # how many hits,
+    seen: Floats  # and how many were really seen, faded.
 
 
 class Signatures(NamedTuple):
@@ -48,12 +56,13 @@ class Signatures(NamedTuple):
     starts: NDArray[np.int64]  # Where each one's hits begin, and where the last one's end.
     onsets: Floats
     stray_rates: Floats
+    strays: Floats  # How many hits that rate rests on.
 
 
 @dataclass(frozen=True)
 class Lesson:
     sample_rows: pl.DataFrame
-    hit_rows: pl.DataFrame
+    hit_rows: pl.DataFrame  # `alerted` is false for the flows that only share an episode with a hit.
     sample: Sample
     hits: Hits
     signatures: Signatures
@@ -61,103 +70,113 @@ class Lesson:
     @classmethod
     def of(cls, evidence: Evidence) -> "Lesson | None":
         """None until there are both hits and a sample."""
-        sample_rows = evidence.sample.filter(IS_DUE)
-        hit_rows = evidence.hits.filter(IS_DUE).sort("signature_id", maintain_order=True)
-        if sample_rows.is_empty() or hit_rows.is_empty():
+        sample_rows = _due(evidence.sample, size=flows_represented()).sort("episode", maintain_order=True)
+        alerted = _due(evidence.hits, "signature_id", "signature")
+        if sample_rows.is_empty() or alerted.is_empty():
             return None
-        needed = (
-            "episode",
-            "behaviour",
-            "chance",
-            FADE.alias("fade"),
-            (pl.col("orig_h").hash() ^ pl.col("behaviour")).alias("host"),
-        )
-        rows = pl.concat(
-            [sample_rows.select(*needed, size=flows_represented()), hit_rows.select(*needed, size=1.0)]
-        )
+        hit_rows = _spread_over_episodes(alerted, sample_rows)
+        sample_codes, hit_codes = feature_codes(sample_rows), feature_codes(hit_rows)
+
+        # From here on, arrays hold the sampled rows followed by the hits.
         sampled, hit = slice(len(sample_rows)), slice(len(sample_rows), None)
+
+        def both(name: str) -> np.ndarray:
+            return np.concatenate([sample_rows[name].to_numpy(), hit_rows[name].to_numpy()])
+
         episode, behaviour, host = (
-            number_distinct(rows[name].to_numpy(writable=True))[0]
-            for name in ("episode", "behaviour", "host")
+            number_distinct(both(name))[0] for name in ("episode", "behaviour", "host")
         )
-        fade = rows["fade"].to_numpy(writable=True)
-        weight = fade / rows["chance"].to_numpy()
-        flows = weight * rows["size"].to_numpy()
-
-        # An episode's weight is shared among its hits or, if it has none, among its sampled rows.
-        counted = _sums(episode[hit], np.ones(len(hit_rows)), episode) == 0
-        counted[hit] = True
-        episodes = counted * weight / np.maximum(_sums(episode, counted, episode), 1)
-        influence = episodes * (1 + _sums(host, episodes, host) / HOST_EPISODES) ** -HOST_POWER
-
-        ids, starts = np.unique(hit_rows["signature_id"].to_numpy(), return_index=True)
-        starts = np.append(starts, len(hit_rows))
-        known = evidence.signatures
-        onsets = known["onset"].to_numpy()[np.searchsorted(known["signature_id"].to_numpy(), ids)]
-        end = sample_rows["end"].to_numpy(writable=True)
-        rates, credit = stray_rates(
-            onsets, end, behaviour[sampled], flows[sampled], starts, behaviour[hit], flows[hit]
-        )
+        size, fade, chance = both("size"), both("fade"), both("chance")
+        weight = fade / chance
+        flows = weight * size
+        # An episode counts once: shared among its sampled rows, and again among its hits.
+        side = 2 * episode + (np.arange(len(size)) >= len(sample_rows))
+        shares = flows / _sums(side, size, side)
+        quiet = _sums(episode[hit], size[hit], episode[sampled]) == 0
+        inbound = np.concatenate([_is_inbound(sample_codes), _is_inbound(hit_codes)])
+        influence = _capped(np.concatenate([shares[sampled] * quiet, shares[hit]]), host, inbound)
 
         def unseen(amounts: Floats) -> Floats:
-            missed = amounts[sampled] * (1 - sample_rows["chance"].to_numpy())
-            rows_alike = _sums(behaviour[sampled], np.ones(len(missed)), behaviour[hit])
-            return _sums(behaviour[sampled], missed, behaviour[hit]) / np.maximum(rows_alike, 1)
+            rows_alike = _sums(behaviour[sampled], np.ones(len(quiet)), behaviour[hit])
+            missed = _sums(behaviour[sampled], (amounts * (1 - chance))[sampled], behaviour[hit])
+            return missed / np.maximum(rows_alike, 1)
 
+        ids, starts = np.unique(hit_rows["signature_id"].to_numpy(), return_index=True)
+        starts, known = np.append(starts, len(hit_rows)), evidence.signatures
+        onsets = known["onset"].to_numpy()[np.searchsorted(known["signature_id"].to_numpy(), ids)]
+        end, whole, hits = both("end")[sampled], episode[sampled], hit_rows["hits"].to_numpy()
+        rates, strays, credit = stray_rates(
+            onsets, end, behaviour[sampled], flows[sampled], starts, behaviour[hit], flows[hit]
+        )
         return cls(
             sample_rows,
             hit_rows,
-            Sample(feature_codes(sample_rows), end, flows[sampled], episodes[sampled], influence[sampled]),
-            Hits(
-                feature_codes(hit_rows),
-                fade[hit],
-                flows[hit],
-                influence[hit],
-                credit,
-                unseen(flows),
-                unseen(influence),
+            Sample(
+                codes=sample_codes,
+                end=end,
+                flows=flows[sampled],
+                influence=influence[sampled],
+                episode=whole,
+                episodes=_sums(whole, shares[sampled], whole),
+                episode_flows=_sums(whole, flows[sampled], whole),
+                quiet=quiet,
             ),
-            Signatures(ids, starts, onsets, rates),
+            Hits(
+                codes=hit_codes,
+                influence=influence[hit],
+                credit=credit,
+                unseen_flows=unseen(flows),
+                unseen_influence=unseen(influence),
+                episode=episode[hit],
+                episodes=weight[hit],
+                episode_hits=weight[hit] * hits,
+                seen=fade[hit] * hits,
+            ),
+            Signatures(ids, starts, onsets, rates, strays),
         )
 
-    def noisy_signatures(self) -> list[int]:
-        return self.signatures.ids[self.signatures.stray_rates > NOISY_RATE].tolist()
+    def noisy_signatures(self) -> tuple[int, ...]:
+        return tuple(self.signatures.ids[self.signatures.stray_rates > NOISY_RATE].tolist())
 
-    def balanced_draw(
-        self, count: int, random: np.random.Generator, fresh_s: float = -1
-    ) -> tuple[Codes, NDArray[np.bool_]]:
-        """`count` hits and as many quiet rows, by influence, shuffled; and which are the hits.
 
-        No signature crowds out the others: its share grows with the root of its weight. Rows that fell due
-        within `fresh_s` are preferred.
-        """
+def _due(rows: pl.DataFrame, *columns: str, **more: pl.Expr) -> pl.DataFrame:
+    host = pl.col("orig_h").hash() ^ pl.col("behaviour")
+    return rows.lazy().filter(IS_DUE).select(*_COLUMNS, *columns, **more, fade=FADE, host=host).collect()
 
-        def boost(rows: pl.DataFrame) -> Floats | float:
-            return np.where(rows["age_s"].to_numpy() <= fresh_s, FRESH_BOOST, 1.0) if fresh_s >= 0 else 1.0
 
-        weights = self.hits.influence * (self.hits.credit + 0.05)
-        totals = np.add.reduceat(weights, self.signatures.starts[:-1])
-        weights /= np.repeat(np.sqrt(totals), np.diff(self.signatures.starts))
-        codes = np.vstack(
-            [
-                self.sample.codes[
-                    _draw((self.sample.influence + 1e-9) * boost(self.sample_rows), count, random)
-                ],
-                self.hits.codes[_draw(weights * boost(self.hit_rows), count, random)],
-            ]
+def _spread_over_episodes(alerted: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
+    """Shares each episode's `hits` among its flows, since a thresholded rule picks one of them by chance."""
+    group = pl.struct("episode", "signature_id").hash()
+    alerted = alerted.with_columns(hits=pl.len().over(group).cast(pl.Float64), size=1.0, alerted=True)
+    episodes = alerted.filter(group.is_first_distinct())
+    mates = (
+        sample.drop("chance", "fade")
+        .join(
+            episodes[["episode", "signature_id", "signature", "hits", "chance", "fade"]],
+            on="episode",
+            maintain_order="left_right",
         )
-        order = random.permutation(2 * count)
-        return codes[order], order >= count
-
-
-def _draw(weights: Floats, count: int, random: np.random.Generator) -> np.ndarray:
-    """Systematic sampling: every row is drawn as nearly in proportion to its weight as can be."""
-    bounds = np.cumsum(weights)
-    return np.searchsorted(bounds, (np.arange(count) + random.random()) / count * bounds[-1]).clip(
-        max=len(weights) - 1
+        .remove(pl.col("uid").is_in(alerted["uid"].implode()))
+        .with_columns(alerted=False)
+    )
+    return (
+        pl.concat([alerted, mates[alerted.columns]])
+        .with_columns(size=pl.col("hits") * pl.col("size") / pl.col("size").sum().over(group))
+        .sort("signature_id", "episode", maintain_order=True)
     )
 
 
-def _sums(groups: NDArray[np.int32], amounts: np.ndarray, wanted: NDArray[np.int32]) -> np.ndarray:
+def _is_inbound(codes: Codes) -> NDArray[np.bool_]:
+    return codes[:, INDEX["local_orig"]] < codes[:, INDEX["local_resp"]]
+
+
+def _capped(episodes: Floats, host: Numbers, inbound: NDArray[np.bool_]) -> Floats:
+    """Lists of hostile sources hit all of a stranger's flows or none, so his thousandth quiet episode says
+    no more than his first. A local host's long quiet history is what normal is made of."""
+    busy = _sums(host, episodes, host)
+    return episodes / np.where(inbound, 1 + busy / STRANGER_EPISODES, np.sqrt(1 + busy / HOST_EPISODES))
+
+
+def _sums(groups: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The total amount of each wanted group."""
     return np.bincount(groups, amounts, minlength=wanted.max() + 1)[wanted]

@@ -22,7 +22,7 @@ _QUARTERS = {
 }
 _WEIGHTS = np.array([_QUARTERS.get(feature.name, 2) for feature in FEATURES[:FLOW_WIDTH]], np.int32)
 UNIT = 4 * DOUBLING  # A distance of one.
-_PORT = INDEX["port"]
+PORT = INDEX["port"]
 
 
 @njit(inline="always")
@@ -35,20 +35,23 @@ def distance(flows: Codes, flow: int, others: Codes, other: int) -> int:
 
 
 @njit(inline="always")
-def is_near_any(flows: Codes, flow: int, others: Codes, count: int, radius: int) -> bool:
-    for other in range(count):  # noqa: SIM110 (numba compiles no generators here)
-        if distance(flows, flow, others, other) <= radius:
-            return True
-    return False
+def first_near(
+    flows: Codes, flow: int, others: Codes, radii: NDArray[np.int32], start: int, stop: int
+) -> int:
+    """The first of `others[start:stop]` that has the flow within its radius, or else -1."""
+    for other in range(start, stop):
+        if distance(flows, flow, others, other) <= radii[other]:
+            return other
+    return -1
 
 
 @njit(cache=True, nogil=True)
 def cover(flows: Codes, radius: int, most: int) -> Codes:
     """Up to `most` of the flows, earlier ones first, such that the rest lie within `radius` of one."""
     chosen = np.empty((most, FLOW_WIDTH), np.uint16)
-    count = 0
+    count, radii = 0, np.full(most, radius, np.int32)
     for flow in range(len(flows)):
-        if count < most and not is_near_any(flows, flow, chosen, count, radius):
+        if count < most and first_near(flows, flow, chosen, radii, 0, count) < 0:
             for feature in range(FLOW_WIDTH):
                 chosen[count, feature] = flows[flow, feature]
             count += 1
@@ -63,6 +66,16 @@ def distances(flows: Codes, others: Codes, other: int) -> NDArray[np.int32]:
     return apart
 
 
+@njit(cache=True, nogil=True)
+def neighbours(flows: Codes, radius: int) -> NDArray[np.int32]:
+    """For each flow, how many lie within `radius` of it, itself included."""
+    counts = np.zeros(len(flows), np.int32)
+    for flow in range(len(flows)):
+        for other in range(len(flows)):
+            counts[flow] += distance(flows, flow, flows, other) <= radius
+    return counts
+
+
 class Precedents(NamedTuple):
     """Single flows that settle the verdict of flows very like them, on the same port."""
 
@@ -74,8 +87,8 @@ class Precedents(NamedTuple):
     @classmethod
     def of(cls, flows: Codes, radii: NDArray[np.integer], verdicts: NDArray[np.integer]) -> "Precedents":
         """Where two overlap, the earlier decides."""
-        order = np.argsort(flows[:, _PORT], kind="stable")
-        starts = np.searchsorted(flows[order, _PORT], np.arange(16 * DOUBLING + 2))
+        order = np.argsort(flows[:, PORT], kind="stable")
+        starts = np.searchsorted(flows[order, PORT], np.arange(16 * DOUBLING + 2))
         return cls(
             np.ascontiguousarray(flows[order, :FLOW_WIDTH]),
             radii[order].astype(np.int32),
@@ -86,12 +99,3 @@ class Precedents(NamedTuple):
     @classmethod
     def none(cls) -> "Precedents":
         return cls.of(np.empty((0, FLOW_WIDTH), np.uint16), np.empty(0, np.int32), np.empty(0, np.uint8))
-
-
-@njit(inline="always")
-def find_precedent(flows: Codes, flow: int, known: Codes, radii: np.ndarray, port_starts: np.ndarray) -> int:
-    port = flows[flow, _PORT]
-    for precedent in range(port_starts[port], port_starts[port + 1]):
-        if distance(flows, flow, known, precedent) <= radii[precedent]:
-            return precedent
-    return -1

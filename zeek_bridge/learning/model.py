@@ -11,7 +11,7 @@ from zeek_bridge.features.keys import Keys
 from zeek_bridge.features.table import FLOW_WIDTH, Codes
 from zeek_bridge.learning.bayes import BayesLeaves, add_confidence
 from zeek_bridge.learning.guests import Guest, guest_votes
-from zeek_bridge.learning.likeness import Precedents, find_precedent, is_near_any
+from zeek_bridge.learning.likeness import PORT, Precedents, first_near
 from zeek_bridge.learning.trees import BLOCK, Trees, TreeSum, stump, walk
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
@@ -28,13 +28,14 @@ class Members(NamedTuple):
 class Gate(NamedTuple):
     """Rejects verdicts on flows unlike anything that the pool has learned from."""
 
-    known_attacks: Codes  # An attack verdict stands within `reach` of one of these,
-    reach: int  # or anywhere if this is negative.
+    known_attacks: Codes  # An attack verdict stands near one of these flows,
+    reach: NDArray[np.int32]  # as near as each one's reach.
     familiar: NDArray[np.bool_]  # A normal verdict stands for these behaviours.
 
     @classmethod
     def open(cls) -> "Gate":
-        return cls(np.empty((0, FLOW_WIDTH), np.uint16), -1, np.ones(BEHAVIOUR_CELLS, np.bool_))
+        everywhere = np.full(1, np.iinfo(np.int32).max, np.int32)
+        return cls(np.zeros((1, FLOW_WIDTH), np.uint16), everywhere, np.ones(BEHAVIOUR_CELLS, np.bool_))
 
 
 def behaviour_cells(behaviours: Keys) -> NDArray[np.int64]:
@@ -158,12 +159,13 @@ def _review(
     known, radii, settled, port_starts = precedents
     novel = np.zeros(len(codes), np.bool_)
     for i in range(len(codes)):
-        precedent = find_precedent(codes, i, known, radii, port_starts)
+        port = codes[i, PORT]
+        precedent = first_near(codes, i, known, radii, port_starts[port], port_starts[port + 1])
         if precedent >= 0:
             verdicts[i] = settled[precedent]
             suspicion[i] = settled[precedent] == ATTACK
         elif verdicts[i] == ATTACK:
-            novel[i] = reach >= 0 and not is_near_any(codes, i, known_attacks, len(known_attacks), reach)
+            novel[i] = first_near(codes, i, known_attacks, reach, 0, len(reach)) < 0
         else:
             novel[i] = not familiar[cells[i]]
         if novel[i]:

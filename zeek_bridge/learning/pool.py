@@ -6,16 +6,19 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from zeek_bridge.features.table import Group, columns
-from zeek_bridge.learning import rates, trial
+from zeek_bridge.features.table import Codes, Group, columns
+from zeek_bridge.learning import trial
 from zeek_bridge.learning.evidence import Evidence, as_hits
+from zeek_bridge.learning.examples import Examples
 from zeek_bridge.learning.forest import grow_tree
 from zeek_bridge.learning.lesson import Lesson
-from zeek_bridge.learning.likeness import UNIT, Precedents, cover
+from zeek_bridge.learning.likeness import UNIT, Precedents, cover, neighbours
 from zeek_bridge.learning.method import BY_ANALYST, Assignment, Outcome
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, Gate, Members, Model, behaviour_cells
 from zeek_bridge.learning.precedents import find_precedents
+from zeek_bridge.learning.rates import leaf_confidence
 from zeek_bridge.learning.streams import StreamLearner
 from zeek_bridge.learning.trees import Trees
 from zeek_bridge.learning.verdicts import ATTACK
@@ -28,15 +31,18 @@ STREAMS = {
 }
 FORESTS = {"flow_forest": columns(Group.FLOW), "context_forest": columns(Group.FLOW, Group.HISTORY)}
 FOREST_TREES = 8
-STREAM_DRAW, FOREST_DRAW = 48, 1000  # Rows of each class.
+STREAM_DRAW = 48  # Rows of each class at each update.
 STREAM_SAY = 0.4  # At best, beside a forest's 1: an early split that proves wrong is never taken back.
-ACCEPT_AT = (0.5, 0.5)
-REACH = 4.0  # How far from every known attack a flow may be, and still be called one.
-MAX_KNOWN_ATTACKS = 512
-FLOOR = 0.03
+ACCEPT_AT = (0.5, 0.5)  # The confidence at which a member votes NORMAL, and ATTACK.
+LEAST_SHARE = 0.2  # Of attacks in a region, at the default sensitivity. The extremes treble it, or third it.
 
-Draw = tuple[np.ndarray, np.ndarray]
-Member = tuple[list[np.ndarray], StreamLearner | None]  # Its trees, and what goes on learning.
+# Known attacks are kept GRAIN apart. One reaches further the more it has around it: varied attacks have
+# unseen kin, whereas a channel that never varies says nothing of flows that differ from it.
+MAX_KNOWN_ATTACKS = 512
+GRAIN, NEIGHBOURHOOD = int(1.5 * UNIT), 10 * UNIT
+REACH_PER_DOUBLING = 1.3 * UNIT
+
+Grown = tuple[list[np.ndarray], StreamLearner | None]  # A member's trees, and what goes on learning.
 
 
 class Pool:
@@ -47,42 +53,35 @@ class Pool:
 
     def learn(self, assignment: Assignment) -> Outcome:
         evidence = _apply_rulings(assignment.evidence, assignment.rulings)
-        lesson, held_back = _prepare(evidence)
-        noisy = tuple(lesson.noisy_signatures() if lesson else ())
-        if noisy:
-            lesson, held_back = _prepare(evidence.without_hits(pl.col("signature_id").is_in(noisy)))
+        lesson, held_back = trial.hold_back(evidence)
+        if noisy := lesson.noisy_signatures() if lesson else ():
+            lesson, held_back = trial.hold_back(evidence.without_hits(pl.col("signature_id").is_in(noisy)))
         if lesson is None:
             return Outcome(None, "no labels to learn from", noisy)
 
-        model = self._vote_by_alert_rates(lesson, assignment)
-        if held_back:
-            merits = trial.member_merits(model, held_back)
-            self._standing += (merits / (merits.max() + 1e-9) - self._standing) / 4
-            model = replace(model, members=model.members._replace(say=self._say()))
+        model = self._earn_say(self._grow(lesson, assignment), held_back or lesson)
         flagged = model.score(lesson.hits.codes, lesson.hit_rows["behaviour"].to_numpy()).verdicts == ATTACK
-        model = replace(
-            model, gate=self._gate(lesson, flagged), precedents=find_precedents(lesson, assignment.rulings)
+        # A stray on busy benign traffic may share a leaf with attacks, but must not vouch for its kind.
+        attacks = flagged & (lesson.hits.credit > 0.5)
+        precedents, sighted = find_precedents(lesson, assignment.rulings)
+        model = replace(model, gate=self._gate(lesson, attacks), precedents=precedents)
+
+        if held_back and assignment.current and (fault := trial.fault(model, assignment.current, held_back)):
+            return Outcome(None, fault, noisy)
+        teachers = lesson.hit_rows[["signature_id", "signature"]].filter(attacks | sighted)
+        return Outcome(
+            model, "", noisy, dict(teachers.unique("signature_id", maintain_order=True).iter_rows())
         )
 
-        if held_back and assignment.current:
-            merit, to_beat = (
-                trial.model_merit(version, held_back) for version in (model, assignment.current)
-            )
-            if merit < trial.TOLERANCE * to_beat:
-                return Outcome(
-                    None, f"the candidate had {merit / to_beat:.0%} of its merit on held-back labels", noisy
-                )
-        return Outcome(model, noisy_signatures=noisy, teachers=_teachers(model, lesson))
-
-    def _vote_by_alert_rates(self, lesson: Lesson, assignment: Assignment) -> Model:
+    def _grow(self, lesson: Lesson, assignment: Assignment) -> Model:
+        examples = Examples.of(lesson)
         jobs = [
-            partial(_teach, stream, lesson.balanced_draw(STREAM_DRAW, self._random, assignment.fresh_s))
+            partial(_teach, stream, *examples.balanced_draw(STREAM_DRAW, assignment.fresh_s, self._random))
             for stream in self._streams
+        ] + [
+            partial(_grow_forest, examples, features, self._random.integers(1 << 31, size=FOREST_TREES))
+            for features in FORESTS.values()
         ]
-        for features in FORESTS.values():
-            seeds = self._random.integers(1 << 31, size=FOREST_TREES)
-            draws = [lesson.balanced_draw(FOREST_DRAW, self._random) for _ in seeds]
-            jobs.append(partial(_grow_forest, draws, features, seeds))
         members, streams = zip(*assignment.map_members(operator.call, jobs), strict=True)
         self._streams = list(filter(None, streams))
         trees = Trees.join([tree for member in members for tree in member])
@@ -91,35 +90,38 @@ class Pool:
             (*STREAMS, *FORESTS),
             Members(np.cumsum([0, *map(len, members)]), thresholds, self._say()),
             trees,
-            rates.confidence(rates.tally(trees, lesson), FLOOR * 4 ** (1 - 2 * assignment.sensitivity)),
+            leaf_confidence(trees, lesson, LEAST_SHARE * 3 ** (1 - 2 * assignment.sensitivity)),
             Gate.open(),
             Precedents.none(),
         )
 
-    def _say(self) -> np.ndarray:
-        at_best = np.repeat([STREAM_SAY, 1.0], [len(STREAMS), len(FORESTS)])
-        return (at_best * (self._standing**2 + 1e-3)).astype(np.float32)
+    def _earn_say(self, model: Model, labels: Lesson) -> Model:
+        merits = trial.member_merits(model, labels)
+        self._standing += (merits / (merits.max() + 1e-9) - self._standing) / 4
+        return replace(model, members=model.members._replace(say=self._say()))
 
-    def _gate(self, lesson: Lesson, flagged: np.ndarray) -> Gate:
+    def _say(self) -> NDArray[np.float32]:
+        at_best = np.repeat([STREAM_SAY, 1.0], [len(STREAMS), len(FORESTS)])
+        standing = (self._standing + 1e-9) / (self._standing.max() + 1e-9)
+        return (at_best * (standing**2 + 1e-3)).astype(np.float32)
+
+    def _gate(self, lesson: Lesson, attacks: NDArray[np.bool_]) -> Gate:
         familiar = np.zeros(BEHAVIOUR_CELLS, np.bool_)
         familiar[behaviour_cells(lesson.sample_rows["behaviour"].to_numpy())] = True
         # Shuffled, the commonest attacks tend to come first, where the kernel finds them soonest.
-        attacks = lesson.hits.codes[self._random.permutation(np.flatnonzero(flagged))]
-        return Gate(cover(attacks, int(REACH * UNIT / 3), MAX_KNOWN_ATTACKS), int(REACH * UNIT), familiar)
+        shuffled = self._random.permutation(np.flatnonzero(attacks))
+        known = cover(lesson.hits.codes[shuffled], GRAIN, MAX_KNOWN_ATTACKS)
+        reach = GRAIN + REACH_PER_DOUBLING * np.log2(neighbours(known, NEIGHBOURHOOD))
+        return Gate(known, reach.astype(np.int32), familiar)
 
 
-def _teach(stream: StreamLearner, draw: Draw) -> Member:
-    stream.learn(*draw)
+def _teach(stream: StreamLearner, codes: Codes, hit: NDArray[np.bool_]) -> Grown:
+    stream.learn(codes, hit)
     return stream.trees(), stream
 
 
-def _grow_forest(draws: list[Draw], features: np.ndarray, seeds: np.ndarray) -> Member:
-    return [grow_tree(*draw, features, seed) for draw, seed in zip(draws, seeds, strict=True)], None
-
-
-def _prepare(evidence: Evidence) -> tuple[Lesson | None, Lesson | None]:
-    taught, held_back = trial.hold_back(evidence)
-    return Lesson.of(taught), held_back
+def _grow_forest(examples: Examples, features: np.ndarray, seeds: np.ndarray) -> Grown:
+    return [grow_tree(examples, features, seed) for seed in seeds], None
 
 
 def _apply_rulings(evidence: Evidence, rulings: pl.DataFrame) -> Evidence:
@@ -137,9 +139,3 @@ def _apply_rulings(evidence: Evidence, rulings: pl.DataFrame) -> Evidence:
         )
     )
     return evidence.without_hits(cleared).add([], [as_hits(confirmed, due=True)])
-
-
-def _teachers(model: Model, lesson: Lesson) -> dict[int, str]:
-    flagged = model.score(lesson.hits.codes, lesson.hit_rows["behaviour"].to_numpy()).verdicts == ATTACK
-    hits = lesson.hit_rows[["signature_id", "signature"]].filter(flagged)
-    return dict(hits.unique("signature_id", maintain_order=True).iter_rows())

@@ -8,80 +8,104 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from zeek_bridge.features.context import EPISODE_S
 from zeek_bridge.features.observer import feature_codes
-from zeek_bridge.features.table import INDEX, Codes
+from zeek_bridge.features.table import FLOW_WIDTH, Codes
 from zeek_bridge.learning.lesson import Lesson
-from zeek_bridge.learning.likeness import UNIT, Precedents, cover, distances
+from zeek_bridge.learning.likeness import PORT, UNIT, Precedents, cover, distances
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 
 MAX_RADIUS, MIN_RADIUS = int(1.5 * UNIT), int(0.15 * UNIT)
 RULING_RADIUS = int(0.75 * UNIT)
-MAX_SIGHTINGS, MAX_RULINGS = 128, 256
+MAX_EXAMINED = 64  # Hits, the latest first.
+MAX_RULED_PORTS, MAX_RULED_PER_PORT = 256, 16
 RARE_HITS = 40  # With more hits than this, a signature's rate speaks for itself.
 MIN_HISTORY = 500  # Flows before the hit. With fewer, everything is new.
 MIN_BURST = 30  # Look-alike flows from the same host, which a lone hit needs beside it.
-QUIET_BURSTS_PER_HIT = 12  # Later look-alikes that no rule hits wear a sighting out.
+QUIET_HOURS_PER_HIT = 12  # Later look-alikes that no rule hits wear a sighting out, by the host and hour.
 
 
-def find_precedents(lesson: Lesson, rulings: pl.DataFrame) -> Precedents:
-    found = [*_rulings(rulings), *_sightings(lesson)]
+def find_precedents(lesson: Lesson, rulings: pl.DataFrame) -> tuple[Precedents, NDArray[np.bool_]]:
+    """The precedents, and which of the lesson's hits are among them."""
+    sighted = np.zeros(len(lesson.hit_rows), np.bool_)
+    found = [(flow, RULING_RADIUS, NORMAL) for flow in _cleared(rulings)]
+    for hit, radius in _Sightings(lesson):
+        sighted[hit] = True
+        found.append((lesson.hits.codes[hit, :FLOW_WIDTH], radius, ATTACK))
     if not found:
-        return Precedents.none()
+        return Precedents.none(), sighted
     flows, radii, verdicts = zip(*found, strict=True)
-    return Precedents.of(np.stack(flows), np.array(radii), np.array(verdicts))
+    return Precedents.of(np.stack(flows), np.array(radii), np.array(verdicts)), sighted
 
 
-def _rulings(rulings: pl.DataFrame) -> Iterator[tuple[Codes, int, int]]:
+def _cleared(rulings: pl.DataFrame) -> Iterator[Codes]:
     """Only `normal` settles look-alikes outright. `attack` teaches as a hit does, and may be a sighting."""
     cleared = feature_codes(rulings.remove("attack"))
-    for port in np.unique(cleared[:, INDEX["port"]])[:MAX_RULINGS]:
-        for flow in cover(cleared[cleared[:, INDEX["port"]] == port], RULING_RADIUS // 2, 16):
-            yield flow, RULING_RADIUS, NORMAL
+    for port in list(dict.fromkeys(cleared[:, PORT].tolist()))[:MAX_RULED_PORTS]:
+        yield from cover(cleared[cleared[:, PORT] == port], RULING_RADIUS // 2, MAX_RULED_PER_PORT)
 
 
-def _sightings(lesson: Lesson) -> Iterator[tuple[Codes, int, int]]:
-    hits, sample = lesson.hits, lesson.sample
-    candidates = _rare_hits(lesson)
-    if not len(candidates):
-        return
-    hit_ends = lesson.hit_rows["end"].to_numpy()
-    hit_hosts, sample_hosts = (
-        rows["orig_h"].hash().to_numpy() for rows in (lesson.hit_rows, lesson.sample_rows)
-    )
-    sample_ports, explained = sample.codes[:, INDEX["port"]].copy(), np.zeros(len(hit_ends), np.bool_)
-    for hit in candidates[np.argsort(-hit_ends[candidates])][: 4 * MAX_SIGHTINGS]:
-        if explained[hit] or sample.flows @ (sample.end < hit_ends[hit]) < MIN_HISTORY:
-            continue
-        port = hits.codes[hit, INDEX["port"]]
-        alike_hits = (distances(hits.codes, hits.codes, hit) <= MAX_RADIUS) & (
-            hits.codes[:, INDEX["port"]] == port
+class _Sightings:
+    """Iterates over the hits that are first sightings, each with the radius in which it is the only news."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self._lesson = lesson
+        self._alerted = lesson.hit_rows["alerted"].to_numpy()
+        self._ends = lesson.hit_rows["end"].to_numpy()
+        self._hosts = lesson.hit_rows["orig_h"].hash().to_numpy()
+        self._ports = lesson.hits.codes[:, PORT].copy()
+        self._sample_hosts = lesson.sample_rows["orig_h"].hash().to_numpy()
+        self._sample_ports = lesson.sample.codes[:, PORT].copy()
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        codes, rare = self._lesson.hits.codes, self._rare_hits()
+        for _ in range(MAX_EXAMINED):
+            if not len(rare):
+                return
+            hit = rare[0]
+            radius = self._radius(hit)
+            if radius >= MIN_RADIUS:
+                yield hit, radius
+            rare = rare[distances(codes[rare], codes, hit) > max(radius // 2, MIN_RADIUS)]
+
+    def _rare_hits(self) -> np.ndarray:
+        """The hits of signatures that have fired seldom, and on one port only; the latest first."""
+        starts = self._lesson.signatures.starts
+        lowest, highest = (extreme.reduceat(self._ports, starts[:-1]) for extreme in (np.minimum, np.maximum))
+        seldom = np.add.reduceat(self._alerted.astype(int), starts[:-1]) <= RARE_HITS
+        rare = np.flatnonzero(self._alerted & np.repeat(seldom & (lowest == highest), np.diff(starts)))
+        return rare[np.argsort(-self._ends[rare], kind="stable")]
+
+    def _radius(self, hit: int) -> int:
+        """Halfway to the nearest flow that was quiet before, or 0 if the hit is no sighting."""
+        codes, sample = self._lesson.hits.codes, self._lesson.sample
+        alike = np.flatnonzero(self._alerted & (self._ports == self._ports[hit]))
+        alike = alike[distances(codes[alike], codes, hit) <= MAX_RADIUS]
+        first, repeats = self._ends[alike].min(), np.count_nonzero(self._hosts[alike] == self._hosts[hit])
+        if sample.flows @ (sample.end < first) < MIN_HISTORY:
+            return 0
+
+        rows = np.flatnonzero(self._sample_ports == self._ports[hit])
+        apart, ends, hosts = (
+            distances(sample.codes[rows], codes, hit),
+            sample.end[rows],
+            self._sample_hosts[rows],
         )
-        rows = np.flatnonzero(sample_ports == port)
-        apart, ends = distances(sample.codes[rows], hits.codes, hit), sample.end[rows]
-        first = hit_ends[alike_hits].min()
+        quiet, later = sample.quiet[rows], ends >= first + EPISODE_S
         # The hit's siblings are unlabelled at worst: a thresholded rule would not have fired on them.
-        sibling = (sample_hosts[rows] == hit_hosts[hit]) & (ends > first - EPISODE_S)
-        quiet = ~sibling & (sample.quiet[rows] > 0)
-        radius = min(MAX_RADIUS, apart[quiet & (ends < first + EPISODE_S)].min(initial=2 * MAX_RADIUS) // 2)
+        sibling = (hosts == self._hosts[hit]) & (abs(ends - first) < EPISODE_S)
+        radius = min(MAX_RADIUS, apart[quiet & ~sibling & ~later].min(initial=2 * MAX_RADIUS) // 2)
         near = apart <= radius
-        explained |= alike_hits & (distances(hits.codes, hits.codes, hit) <= max(radius // 2, MIN_RADIUS))
-        repeats = np.count_nonzero(alike_hits & (hit_hosts == hit_hosts[hit]))
-        burst = sample.flows[rows][near & sibling & (ends < first + EPISODE_S)].sum()
-        later = near & (sample.quiet[rows] > 0) & (ends >= first + EPISODE_S)
-        quiet_bursts = len(np.unique(sample_hosts[rows][later] + (ends[later] // 3600).astype(np.uint64)))
-        if (
-            radius >= MIN_RADIUS
-            and (repeats > 1 or burst >= MIN_BURST)
-            and quiet_bursts <= QUIET_BURSTS_PER_HIT * repeats
-        ):
-            yield cover(hits.codes[hit : hit + 1], 0, 1)[0], radius, ATTACK
 
-
-def _rare_hits(lesson: Lesson) -> np.ndarray:
-    """The hits of signatures that have fired seldom, and on one port only."""
-    starts, ports = lesson.signatures.starts, lesson.hits.codes[:, INDEX["port"]]
-    one_port = np.minimum.reduceat(ports, starts[:-1]) == np.maximum.reduceat(ports, starts[:-1])
-    rare = one_port & (np.diff(starts) <= RARE_HITS)
-    return np.flatnonzero(np.repeat(rare, np.diff(starts)))
+        burst = sample.flows[rows][near & sibling].sum()
+        episodes = self._lesson.hits.episode
+        hit_again = np.count_nonzero(episodes[alike] == episodes[hit]) > 1
+        since = near & quiet & later
+        quiet_hours = len(np.unique(hosts[since] + (ends[since] // 3600).astype(np.uint64)))
+        return (
+            radius
+            if (hit_again or burst >= MIN_BURST) and quiet_hours <= QUIET_HOURS_PER_HIT * repeats
+            else 0
+        )

@@ -23,13 +23,13 @@ def stray_rates(
     hit_starts: NDArray[np.int64],
     hit_behaviour: Numbers,
     hit_weight: Floats,
-) -> tuple[Floats, Floats]:
-    """Each signature's stray hits per flow, and for each hit the probability that it is no stray.
+) -> tuple[Floats, Floats, Floats]:
+    """Each signature's stray rate and the hits it rests on, and each hit's probability of being no stray.
 
     Hits are ordered by signature, and `hit_starts` says where those of each begin. Only traffic since a
     signature's onset counts, for before that the rule may not have existed.
     """
-    rates, credit = np.empty(len(onsets)), np.empty(len(hit_weight))
+    rates, strays, credit = np.empty(len(onsets)), np.empty(len(onsets)), np.empty(len(hit_weight))
     flows = np.zeros(max(sample_behaviour.max(), hit_behaviour.max()) + 1)
     latest_first, counted = np.argsort(-sample_end), 0
     for signature in np.argsort(-onsets):
@@ -40,15 +40,15 @@ def stray_rates(
         hits = np.zeros(len(flows))
         for hit in own:
             hits[hit_behaviour[hit]] += hit_weight[hit]
-        rates[signature] = _background(hits[flows >= MIN_FLOWS], flows[flows >= MIN_FLOWS])
+        rates[signature], strays[signature] = _background(hits[flows >= MIN_FLOWS], flows[flows >= MIN_FLOWS])
         for hit in own:
             behaviour = hit_behaviour[hit]
             credit[hit] = max(0.0, 1 - rates[signature] * flows[behaviour] / hits[behaviour])
-    return rates, credit
+    return rates, strays, credit
 
 
 @njit(cache=True, error_model="numpy")
-def _background(hits: Floats, flows: Floats) -> float:
+def _background(hits: Floats, flows: Floats) -> tuple[float, float]:
     """The rate that the behaviours share, leaving out those hit far more often than it explains."""
     rate = PRIOR_HITS / PRIOR_FLOWS
     if len(flows) >= MIN_BEHAVIOURS:
@@ -62,4 +62,4 @@ def _background(hits: Floats, flows: Floats) -> float:
                 stray_hits += weight * hits[behaviour]
                 stray_flows += weight * flows[behaviour]
         rate = stray_hits / stray_flows
-    return rate
+    return rate, stray_hits

@@ -17,11 +17,19 @@ TOLERANCE = 0.75  # A candidate needs this share of the current version's merit.
 _HELD_BACK = pl.col("age_s").is_between(0, RECENT_S) & (pl.col("episode") % 8 == 0)
 
 
-def hold_back(evidence: Evidence) -> tuple[Evidence, Lesson | None]:
-    """The evidence to learn from, and a trial made of an eighth of the latest day's episodes."""
+def hold_back(evidence: Evidence) -> tuple[Lesson | None, Lesson | None]:
+    """The lesson to learn from and, if there are enough, an eighth of the latest day's episodes as a trial."""
     if evidence.hits.select(pl.col("episode").filter(_HELD_BACK).n_unique()).item() < MIN_HITS:
-        return evidence, None
-    return evidence.where(~_HELD_BACK), Lesson.of(evidence.where(_HELD_BACK))
+        return Lesson.of(evidence), None
+    return Lesson.of(evidence.where(~_HELD_BACK)), Lesson.of(evidence.where(_HELD_BACK))
+
+
+def fault(candidate: Model, current: Model, trial: Lesson) -> str:
+    """Why the candidate must not replace the current version, or nothing."""
+    merit, to_beat = model_merit(candidate, trial), model_merit(current, trial)
+    if merit < TOLERANCE * to_beat:
+        return f"the candidate had only {merit / to_beat:.0%} of its merit on held-back labels"
+    return ""
 
 
 def model_merit(model: Model, trial: Lesson) -> float:

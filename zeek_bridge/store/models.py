@@ -65,7 +65,7 @@ def read_model(file: Path | IO[bytes], name: str) -> Model:
                 Members(*(arrays[field] for field in Members._fields)),
                 Trees(*(arrays[field] for field in Trees._fields)),
                 arrays["confidence"],
-                Gate(arrays["known_attacks"], int(arrays["reach"]), arrays["familiar"]),
+                Gate(*(arrays[field] for field in Gate._fields)),
                 Precedents.of(*(arrays[f"precedent_{field}"] for field in ("flows", "radii", "verdicts"))),
                 int(arrays["version"]),
                 **_optional_parts(arrays),
@@ -125,6 +125,7 @@ def _is_sound(model: Model) -> bool:
             is_array(flows, np.uint16, len(flows), FLOW_WIDTH)
             for flows in (model.gate.known_attacks, model.precedents.flows)
         )
+        and is_array(model.gate.reach, np.int32, len(model.gate.known_attacks))
         and (model.precedents.verdicts <= 1).all()
         and (model.bayes is None or model.bayes.is_sound(len(nodes)))
         and len(model.detectors) in (0, 2)
