@@ -40,6 +40,7 @@ def main() -> None:
     logging.getLogger("zeek_bridge").setLevel(logging.INFO)
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)  # Imports make most of our objects, and none of those is garbage.
     atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))

@@ -25,6 +25,7 @@ OBSERVED = extended(
     episode=pl.UInt64,
     rank=pl.UInt32,
 )
+_OWN_TEXTS = pl.col(pl.String) + ""  # A copy, for a view of one text keeps its whole batch's in memory.
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,10 @@ class Observations:
     def take(self, rows: NDArray[np.integer]) -> pl.DataFrame:
         """The chosen rows, as OBSERVED."""
         extras = [name for name in OBSERVED if name not in FLOWS]
-        return self.flows[rows].hstack(
-            [pl.Series(name, getattr(self, name)[rows], OBSERVED[name]) for name in extras]
+        return (
+            self.flows[rows]
+            .with_columns(_OWN_TEXTS)
+            .hstack([pl.Series(name, getattr(self, name)[rows], OBSERVED[name]) for name in extras])
         )
 
 
@@ -99,6 +102,7 @@ class Observer:
         """Takes FLOWS, and gives one result for each sensor among them."""
         if flows.is_empty():
             return []
+        flows = flows.rechunk()  # Once, or else each later use of a column would.
         one_sensor = (flows["sensor"] == flows.item(0, "sensor")).all()
         return [self._describe(part) for part in ([flows] if one_sensor else flows.partition_by("sensor"))]
 

@@ -14,7 +14,7 @@ _SIGNATURE = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_
 
 @intrinsic(prefer_literal=True)
 def prefetch(_: Any, array: Any, start: Any, count: Any) -> Any:
-    """In a kernel, starts to load `count` items from `array[start]` on. It changes no value and cannot fault."""
+    """In a kernel, starts to load `count` items from `array[start]` on. It cannot fault."""
     size = array.dtype.size * count.literal_value
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, arguments: list[ir.Value]) -> None:
