@@ -9,7 +9,6 @@ from collections import deque
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, connections_of, number_distinct
@@ -122,7 +121,7 @@ def match(alerts: pl.DataFrame, flows: Observations) -> tuple[pl.DataFrame, pl.D
         return NO_MATCHES, alerts
     times, fits = alerts["alert_ts"].to_numpy(writable=True), alerts["fit"].to_numpy(writable=True)
     keys = np.concatenate([alerts["connection"].to_numpy(), flows.connection])
-    rows = _best_rows(keys, times, fits, flows.flows["ts"].to_numpy(writable=True))
+    rows = _best_rows(keys, times, fits, flows.flows["ts"].to_numpy())
     improved = np.flatnonzero(rows >= 0)
     if not len(improved):
         return NO_MATCHES, alerts
@@ -132,7 +131,6 @@ def match(alerts: pl.DataFrame, flows: Observations) -> tuple[pl.DataFrame, pl.D
     return matches, alerts.with_columns(fit=fits).filter(~settled)
 
 
-@njit(cache=True, nogil=True)
 def _best_rows(
     keys: Keys, times: NDArray[np.float64], fits: NDArray[np.float64], starts: NDArray[np.float64]
 ) -> NDArray[np.int64]:
@@ -140,23 +138,19 @@ def _best_rows(
 
     `keys` holds the connections of the alerts, then those of the flows.
     """
-    numbers, firsts = number_distinct(keys)
-    of_alert, of_flow = numbers[: len(times)], numbers[len(times) :]
+    of_alert, of_flow = np.split(number_distinct(keys)[0], [len(times)])
     wanted = np.flatnonzero(of_flow <= of_alert.max())
-    wanted = wanted[np.argsort(starts[wanted], kind="mergesort")]
-    wanted = wanted[np.argsort(of_flow[wanted], kind="mergesort")]
-    wanted_numbers, wanted_starts = of_flow[wanted], starts[wanted]
-    has_flows = np.zeros(len(firsts), np.bool_)
-    has_flows[wanted_numbers] = True
+    alerts = np.flatnonzero(np.isin(of_alert, of_flow[wanted], kind="table"))
+    # Complex numbers order by their real part first: here by connection, then by time.
+    flows = of_flow[wanted] + 1j * starts[wanted]
+    order = np.argsort(flows, kind="stable")
+    wanted, flows = wanted[order], flows[order]
+    # The two logs round the same instant differently.
+    after = np.searchsorted(flows, of_alert[alerts] + 1j * (times[alerts] + 1e-6), side="right")
+    begun = (after > 0) & (flows.real[after - 1] == of_alert[alerts])
+    best = wanted[after - begun]
+    fit = np.where(begun, starts[best], -starts[best])
+    better = (fit > fits[alerts]) & (starts[best] <= times[alerts] + CLOCK_SKEW_S)
     rows = np.full(len(times), -1)
-    for alert, number in enumerate(of_alert):
-        if not has_flows[number]:
-            continue
-        low, high = np.searchsorted(wanted_numbers, number), np.searchsorted(wanted_numbers, number + 1)
-        # The two logs round the same instant differently.
-        begun = np.searchsorted(wanted_starts[low:high], times[alert] + 1e-6, side="right")
-        best = low + max(begun - 1, 0)
-        fit = wanted_starts[best] if begun else -wanted_starts[best]
-        if fit > fits[alert] and wanted_starts[best] <= times[alert] + CLOCK_SKEW_S:
-            rows[alert], fits[alert] = wanted[best], fit
+    rows[alerts[better]], fits[alerts[better]] = best[better], fit[better]
     return rows

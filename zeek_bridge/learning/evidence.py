@@ -138,7 +138,7 @@ class Sampler:
 
 
 def flows_represented() -> pl.Expr:
-    """An episode gives its 1st, 2nd, 3rd, 4th, 6th, 8th, 12th... flow. Summed over them, this is about its size."""
+    """An episode gives its 1st, 2nd, 3rd, 4th, 6th, 8th, 12th... flow, for which this sums to its size."""
     return (0.35 * pl.col("rank")).clip(1)
 
 

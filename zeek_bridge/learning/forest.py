@@ -79,7 +79,7 @@ def _pick(count: int) -> int:
 
 @njit(cache=True, error_model="numpy")
 def _draw_with_worth(rows: Rows, weight: Floats, episode: Numbers) -> tuple[Rows, Floats, float]:
-    """A draw, what each row of it is worth as evidence (an episode's rows together at most 1), and the sum."""
+    """A draw, each row's worth as evidence (an episode's rows have at most 1 together), and the sum."""
     drawn, worth = np.empty(NODE_DRAW, np.int64), np.empty(NODE_DRAW)
     step, first, total = draw(rows, weight, np.random.random(), drawn), 0, 0.0
     for i in range(1, NODE_DRAW + 1):

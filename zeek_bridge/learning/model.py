@@ -102,14 +102,14 @@ def _poll(
     starts, thresholds, say = members
     votes = np.empty((len(say), len(codes)), np.uint8)
     suspicion = np.zeros(len(codes), np.float32)
-    places = np.empty(BLOCK, np.uint32)
+    places, walking = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     normal, attack = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
     for start in range(0, len(codes), BLOCK):
         block = codes[start : start + BLOCK]
         for member in range(len(say)):
             normal[:], attack[:] = 0, 0
             for tree in range(starts[member], starts[member + 1]):
-                walk(nodes, roots[tree], block, places)
+                walk(nodes, roots[tree], block, places, walking)
                 if bayes is not None:  # Settled when the kernel is compiled.
                     add_confidence(bayes, confidence, block, places, normal, attack)
                     continue

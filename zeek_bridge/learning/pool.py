@@ -41,6 +41,9 @@ LEAST_SHARE = 0.2  # Of attacks in a region, at the default sensitivity. The ext
 MAX_KNOWN_ATTACKS = 512
 GRAIN, NEIGHBOURHOOD = int(1.5 * UNIT), 10 * UNIT
 REACH_PER_DOUBLING = 1.3 * UNIT
+# Signatures take days to be written, so a new behaviour is not called normal at once. To a young sensor
+# everything is new, so this probation grows with the evidence.
+YOUNG_S, MAX_PROBATION_S = 3 * 86400, 5 * 86400
 
 Grown = tuple[list[np.ndarray], StreamLearner | None]  # A member's trees, and what goes on learning.
 
@@ -68,10 +71,7 @@ class Pool:
 
         if held_back and assignment.current and (fault := trial.fault(model, assignment.current, held_back)):
             return Outcome(None, fault, noisy)
-        teachers = lesson.hit_rows[["signature_id", "signature"]].filter(attacks | sighted)
-        return Outcome(
-            model, "", noisy, dict(teachers.unique("signature_id", maintain_order=True).iter_rows())
-        )
+        return Outcome(model, "", noisy, _teachers(lesson, attacks | sighted))
 
     def _grow(self, lesson: Lesson, assignment: Assignment) -> Model:
         examples = Examples.of(lesson)
@@ -107,12 +107,22 @@ class Pool:
 
     def _gate(self, lesson: Lesson, attacks: NDArray[np.bool_]) -> Gate:
         familiar = np.zeros(BEHAVIOUR_CELLS, np.bool_)
-        familiar[behaviour_cells(lesson.sample_rows["behaviour"].to_numpy())] = True
+        ages = lesson.sample_rows["age_s"].to_numpy()
+        probation_s = np.clip((ages.max() - YOUNG_S) / 2, 0, MAX_PROBATION_S)
+        familiar[behaviour_cells(lesson.sample_rows["behaviour"].to_numpy()[ages >= probation_s])] = True
         # Shuffled, the commonest attacks tend to come first, where the kernel finds them soonest.
         shuffled = self._random.permutation(np.flatnonzero(attacks))
         known = cover(lesson.hits.codes[shuffled], GRAIN, MAX_KNOWN_ATTACKS)
         reach = GRAIN + REACH_PER_DOUBLING * np.log2(neighbours(known, NEIGHBOURHOOD))
         return Gate(known, reach.astype(np.int32), familiar)
+
+
+def _teachers(lesson: Lesson, learned: NDArray[np.bool_]) -> dict[int, str]:
+    """The signatures with a fair share of their hits learned. Any signature's stray may land on an attack."""
+    ids, starts, *_ = lesson.signatures
+    shares = np.add.reduceat(learned.astype(int), starts[:-1]) / np.diff(starts)
+    names = lesson.hit_rows["signature"].gather(starts[:-1])
+    return {int(id): name for id, name, share in zip(ids, names, shares, strict=True) if share >= 0.25}
 
 
 def _teach(stream: StreamLearner, codes: Codes, hit: NDArray[np.bool_]) -> Grown:

@@ -28,11 +28,11 @@ QUIET_HOURS_PER_HIT = 12  # Later look-alikes that no rule hits wear a sighting 
 
 
 def find_precedents(lesson: Lesson, rulings: pl.DataFrame) -> tuple[Precedents, NDArray[np.bool_]]:
-    """The precedents, and which of the lesson's hits are among them."""
+    """The precedents, and which of the lesson's hits they cover."""
     sighted = np.zeros(len(lesson.hit_rows), np.bool_)
     found = [(flow, RULING_RADIUS, NORMAL) for flow in _cleared(rulings)]
     for hit, radius in _Sightings(lesson):
-        sighted[hit] = True
+        sighted |= distances(lesson.hits.codes, lesson.hits.codes, hit) <= radius
         found.append((lesson.hits.codes[hit, :FLOW_WIDTH], radius, ATTACK))
     if not found:
         return Precedents.none(), sighted

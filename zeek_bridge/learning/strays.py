@@ -14,7 +14,6 @@ Floats = NDArray[np.float64]
 Numbers = NDArray[np.int32]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def stray_rates(
     onsets: Floats,
     sample_end: Floats,
@@ -32,34 +31,43 @@ def stray_rates(
     rates, strays, credit = np.empty(len(onsets)), np.empty(len(onsets)), np.empty(len(hit_weight))
     flows = np.zeros(max(sample_behaviour.max(), hit_behaviour.max()) + 1)
     latest_first, counted = np.argsort(-sample_end), 0
+    reached = np.searchsorted(-sample_end[latest_first], -onsets, side="right")
     for signature in np.argsort(-onsets):
-        while counted < len(latest_first) and sample_end[latest_first[counted]] >= onsets[signature]:
-            flows[sample_behaviour[latest_first[counted]]] += sample_flows[latest_first[counted]]
-            counted += 1
-        own = range(hit_starts[signature], hit_starts[signature + 1])
-        hits = np.zeros(len(flows))
-        for hit in own:
-            hits[hit_behaviour[hit]] += hit_weight[hit]
-        rates[signature], strays[signature] = _background(hits[flows >= MIN_FLOWS], flows[flows >= MIN_FLOWS])
-        for hit in own:
-            behaviour = hit_behaviour[hit]
-            credit[hit] = max(0.0, 1 - rates[signature] * flows[behaviour] / hits[behaviour])
-    return rates, strays, credit
+        rows, counted = latest_first[counted : reached[signature]], reached[signature]
+        np.add.at(flows, sample_behaviour[rows], sample_flows[rows])
+        own = slice(hit_starts[signature], hit_starts[signature + 1])
+        behaviours = hit_behaviour[own]
+        hits = np.bincount(behaviours, hit_weight[own], len(flows))
+        rates[signature], strays[signature] = _background(hits, flows)
+        credit[own] = 1 - rates[signature] * flows[behaviours] / hits[behaviours]
+    return rates, strays, credit.clip(0)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _background(hits: Floats, flows: Floats) -> tuple[float, float]:
     """The rate that the behaviours share, leaving out those hit far more often than it explains."""
     rate = PRIOR_HITS / PRIOR_FLOWS
-    if len(flows) >= MIN_BEHAVIOURS:
-        rate = max(rate, np.sort(hits / flows)[len(flows) // 4])
+    while _is_common(2 * rate, hits, flows):
+        rate *= 2
     for _ in range(5):
         stray_hits, stray_flows = PRIOR_HITS, PRIOR_FLOWS
         for behaviour in range(len(flows)):
             expected = rate * flows[behaviour]
-            if hits[behaviour] <= 1 + 1.5 * expected + 2.5 * np.sqrt(expected):
+            if flows[behaviour] >= MIN_FLOWS and hits[behaviour] <= 1 + 1.5 * expected + 2.5 * np.sqrt(
+                expected
+            ):
                 weight = min(1.0, MAX_FLOWS / flows[behaviour])
                 stray_hits += weight * hits[behaviour]
                 stray_flows += weight * flows[behaviour]
         rate = stray_hits / stray_flows
     return rate, stray_hits
+
+
+@njit(inline="always")
+def _is_common(rate: float, hits: Floats, flows: Floats) -> bool:
+    """Whether three behaviours in four are hit at least this often."""
+    behaviours, reaching = 0, 0
+    for behaviour in range(len(flows)):
+        behaviours += flows[behaviour] >= MIN_FLOWS
+        reaching += flows[behaviour] >= MIN_FLOWS and hits[behaviour] >= rate * flows[behaviour]
+    return behaviours >= MIN_BEHAVIOURS and reaching >= 0.75 * behaviours

@@ -13,7 +13,9 @@ from zeek_bridge.features.table import FEATURES, Codes
 # child, with a threshold that nothing exceeds, so the walk needs no branch.
 NODE = np.dtype([("feature", np.uint16), ("threshold", np.uint16), ("child", np.uint32)])
 LEAF = 0xFFFF
-BLOCK = 128  # Flows walked together: their steps do not wait on each other, and they stay in cache.
+BLOCK = 256  # Flows walked together: their steps do not wait on each other, and they stay in cache.
+
+Places = NDArray[np.uint32]
 
 
 class Trees(NamedTuple):
@@ -104,26 +106,30 @@ def stump() -> np.ndarray:
     return np.array([(0, LEAF, 0)], NODE)
 
 
-@njit(inline="always")
-def walk(nodes: np.ndarray, root: np.uint32, block: Codes, places: NDArray[np.uint32]) -> None:
-    """Leaves each flow's leaf in `places`."""
-    places[:] = root
-    moved = True
-    while moved:
-        moved = False
-        for i in range(len(block)):
-            node = nodes[places[i]]
-            place = np.uint32(node.child + (block[i, node.feature] > node.threshold))
-            moved |= place != places[i]
-            places[i] = place
+@njit(cache=True, nogil=True)
+def walk(nodes: np.ndarray, root: np.uint32, block: Codes, places: Places, walking: Places) -> None:
+    """Leaves each flow's leaf in `places`. `walking` is scratch space for the flows not yet at one."""
+    count = np.uint64(len(block))
+    for i in range(count):
+        places[i], walking[i] = root, i
+    while count:
+        before, count = count, np.uint64(0)
+        for position in range(before):
+            i = walking[position]
+            place = places[i]
+            for _ in range(2):  # Most walks take several steps, and one more at a leaf does no harm.
+                node = nodes[place]
+                place = np.uint32(node.child + (block[i, node.feature] > node.threshold))
+            places[i], walking[count] = place, i
+            count += np.uint64(nodes[place].threshold != LEAF)
 
 
 @njit(cache=True, nogil=True)
 def _leaves(nodes: np.ndarray, roots: NDArray[np.uint32], codes: Codes) -> NDArray[np.uint32]:
-    leaves = np.empty((len(roots), len(codes)), np.uint32)
+    leaves, walking = np.empty((len(roots), len(codes)), np.uint32), np.empty(BLOCK, np.uint32)
     for start in range(0, len(codes), BLOCK):
         for tree, root in enumerate(roots):
-            walk(nodes, root, codes[start : start + BLOCK], leaves[tree, start : start + BLOCK])
+            walk(nodes, root, codes[start : start + BLOCK], leaves[tree, start : start + BLOCK], walking)
     return leaves
 
 
@@ -131,11 +137,11 @@ def _leaves(nodes: np.ndarray, roots: NDArray[np.uint32], codes: Codes) -> NDArr
 def _sums(
     nodes: np.ndarray, roots: NDArray[np.uint32], values: NDArray[np.float64], codes: Codes
 ) -> NDArray[np.float64]:
-    sums, places = np.zeros(len(codes)), np.empty(BLOCK, np.uint32)
+    sums, places, walking = np.zeros(len(codes)), np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     for start in range(0, len(codes), BLOCK):
         block = codes[start : start + BLOCK]
         for root in roots:
-            walk(nodes, root, block, places)
+            walk(nodes, root, block, places, walking)
             for i in range(len(block)):
                 sums[start + i] += values[places[i]]
     return sums

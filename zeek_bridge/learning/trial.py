@@ -18,7 +18,7 @@ _HELD_BACK = pl.col("age_s").is_between(0, RECENT_S) & (pl.col("episode") % 8 ==
 
 
 def hold_back(evidence: Evidence) -> tuple[Lesson | None, Lesson | None]:
-    """The lesson to learn from and, if there are enough, an eighth of the latest day's episodes as a trial."""
+    """The lesson to learn from and, given enough hits, an eighth of the latest day's episodes as a trial."""
     if evidence.hits.select(pl.col("episode").filter(_HELD_BACK).n_unique()).item() < MIN_HITS:
         return Lesson.of(evidence), None
     return Lesson.of(evidence.where(~_HELD_BACK)), Lesson.of(evidence.where(_HELD_BACK))
