@@ -15,6 +15,7 @@ from tests.sensors.samples import FLOW, START, flow, header, line, row, rows, ts
 from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.complaints import WARNINGS_PER_MINUTE
 from zeek_bridge.sensors.conn import ConnParser, conform
+from zeek_bridge.sensors.lines import LINES_PER_ATTEMPT
 from zeek_bridge.sensors.schema import FLOWS
 
 EXPECTED = (
@@ -207,3 +208,10 @@ def test_conform_takes_zats_frame(data):
     theirs = theirs.astype(object).where(theirs.notna(), None)
     frame = pl.DataFrame({name: theirs[name].tolist() for name in theirs})
     assert_frame_equal(conform(frame), ConnParser().parse(log.read_bytes()).flows, rel_tol=0, abs_tol=2e-6)
+
+
+@pytest.mark.parametrize("name", ["milliseconds", "iso", "json scope _", "tagged", "streaming"])
+@pytest.mark.parametrize("usual_lines", [1, LINES_PER_ATTEMPT + 1])
+def test_another_spelling_may_follow_the_usual_one(name, usual_lines):
+    batch = ConnParser("dmz").parse(line(FLOW) * usual_lines + SPELLINGS[name])
+    assert (batch.flows.rows(), batch.bad_lines) == ([EXPECTED] * (usual_lines + 1), 0)

@@ -11,7 +11,8 @@ import pytest
 from tests.sensors.reading import Reader, append
 from tests.sensors.samples import alert, alerts, flow, header, line, rows, tsv
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.logs import conn_logs, eve_logs
+from zeek_bridge.sensors.blocks import BLOCK_BYTES
+from zeek_bridge.sensors.logs import MAX_BLOCKS, conn_logs, eve_logs
 
 DNS_LOG = header(["ts", "uid", "query"], "dns") + b"1700000000.5\tC1\texample.org\n"
 
@@ -240,3 +241,12 @@ def test_oversized_input_stays_under_a_gigabyte(tmp_path, pytestconfig, write, e
         subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=120).strip()
         == expected
     )
+
+
+def test_blocks_that_yield_few_flows_are_read_together(tmp_path):
+    count = 5 * BLOCK_BYTES // 100_000
+    (tmp_path / "conn.log").write_bytes(b"".join(line(flow(n, note="x" * 100_000)) for n in range(count)))
+    source = conn_logs([str(tmp_path)], {}, follow=False)
+    batches = [batch.flows for batch in iter(source.read, None)]
+    assert len(batches[1]) == MAX_BLOCKS * len(batches[0])
+    assert [uid for flows in batches for uid in flows["uid"]] == [f"C{n}" for n in range(count)]

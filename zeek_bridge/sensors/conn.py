@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
 import polars as pl
+from polars.exceptions import ComputeError
 
 from zeek_bridge.sensors.columns import (
     ENDPOINTS,
@@ -28,6 +29,10 @@ __all__ = ["ConnParser", "conform", "describes_conn"]
 _SURPLUS = "#surplus"  # A column after the last, which only two rows run together can fill.
 _LOG_NAME_KEYS = ("_path", "@stream")
 _SCOPE_SEPARATOR = re.compile(rb'"id([!#-/:-@^_|~]{1,3})orig_h"')
+_USUAL_OPENING = re.compile(rb'\{"ts":\d+\.\d+,"uid":"\w+","id\.orig_h"')
+_FITS_USUAL_FORM = pl.all_horizontal(
+    pl.col("ts").is_between(1e8, 1e11), *(pl.col(f"id.{name}").is_not_null() for name in ENDPOINTS)
+).all(ignore_nulls=False)
 
 
 class ConnParser:
@@ -46,7 +51,7 @@ class ConnParser:
         for header, sections in groupby(self._sections(blocks), key=lambda section: section[0]):
             rows = b"".join(rows for _, rows in sections)
             frames.append(self._tsv(rows, header) if header else self._json(rows))
-        flows = pl.concat(frames) if frames else FLOWS.to_frame()
+        flows = pl.concat(frames).rechunk() if frames else FLOWS.to_frame()
         return FlowBatch(flows, bad_lines=self._bad_lines)
 
     def _sections(self, blocks: tuple[bytes, ...]) -> Iterator[tuple[Header | None, bytes]]:
@@ -76,22 +81,26 @@ class ConnParser:
         *_, last, _ = schema
         # A row takes a byte per field at least. The limit keeps a flood of tiny lines from filling memory.
         most_rows = len(rows) // len(header.fields) + 2  # Above any real count, with a leading blank line.
-        table = pl.scan_csv(
+        scan = partial(
+            pl.scan_csv,
             rows,
             schema=schema,
             has_header=False,
             separator="\t",
             quote_char=None,
-            encoding="utf8-lossy",
             n_rows=most_rows,
-            ignore_errors=True,  # This also makes nulls of unset numbers.
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
         )
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
         is_whole = pl.col(_SURPLUS).is_null() & (pl.col(last).is_not_null() if all(unset) else True)
-        flows, usable = convert(table, schema, self._sensor, unset, is_whole)
+        try:  # Forgiving errors makes polars check each text by itself, which is slower.
+            table = scan(null_values={name: "-" for name, dtype in schema.items() if dtype != pl.String})
+            flows, usable = convert(table, schema, self._sensor, unset, is_whole)
+        except ComputeError:
+            table = scan(ignore_errors=True, encoding="utf8-lossy")
+            flows, usable = convert(table, schema, self._sensor, unset, is_whole)
         if flows.height == most_rows:
             return self._tsv_without_scraps(rows, header)
         if not all(unset):  # An empty last field is then a value. Only the separators show that it is there.
@@ -116,16 +125,11 @@ class ConnParser:
     def _json(self, block: bytes) -> pl.DataFrame:
         lines, misshapen = json_lines(block)
         self._skip(misshapen)
-        scope = _SCOPE_SEPARATOR.search(block)
-        tagged = lines.str.contains('"conn":', literal=True).any()
-        schema, columns = _json_layout(scope[1].decode() if scope else ".", tagged)
-        records, broken = json_records(lines, schema)
+        gathered, broken = _gather_json(lines, block)
         self._skip(broken)
-
-        gathered = records.select(columns)
-        is_conn = gathered.drop_in_place("is_conn")
+        is_conn, lines = gathered.drop_in_place("is_conn"), gathered.drop_in_place("line")
         flows, usable = convert(gathered.lazy(), gathered.schema, self._sensor)
-        self._skip(records["line"].filter(is_conn & ~usable))
+        self._skip(lines.filter(is_conn & ~usable))
         return flows.filter(is_conn & usable)
 
 
@@ -152,14 +156,31 @@ def _tsv_schema(header: Header) -> dict[str, pl.DataType]:
     return schema | {_SURPLUS: pl.String()}
 
 
+def _gather_json(lines: pl.Series, block: bytes) -> tuple[pl.DataFrame, pl.Series]:
+    """The columns of READ_AS with `is_conn` and `line`, and the broken lines."""
+    if _USUAL_OPENING.match(block):  # Allowing for other spellings of keys and times is a third slower.
+        schema, columns = _json_layout((".",), pl.Float64(), tagged=False)
+        records, broken = json_records(lines, schema, block)
+        if records.select(_FITS_USUAL_FORM).item():
+            return records.select(columns), broken
+    scope = _SCOPE_SEPARATOR.search(block)
+    scopes = tuple(dict.fromkeys([scope[1].decode() if scope else ".", ".", "_"]))
+    schema, columns = _json_layout(
+        scopes, pl.String(), tagged=lines.str.contains('"conn":', literal=True).any()
+    )
+    records, broken = json_records(lines, schema, block)
+    return records.select(columns), broken
+
+
 @lru_cache(maxsize=16)
-def _json_layout(scope_separator: str, tagged: bool) -> tuple[dict[str, Any], list[pl.Expr]]:
+def _json_layout(
+    scopes: tuple[str, ...], time: pl.DataType, *, tagged: bool
+) -> tuple[dict[str, Any], list[pl.Expr]]:
     """The keys to decode, and the expressions that gather each column from the keys that may hold it."""
-    scopes = dict.fromkeys([scope_separator, ".", "_"])
     keys = {
         name: [f"id{scope}{name}" for scope in scopes] if name in ENDPOINTS else [name] for name in READ_AS
     }
-    types = READ_AS | {"ts": pl.String()}
+    types = READ_AS | {"ts": time}
     fields: dict[str, Any] = {key: types[name] for name in keys for key in keys[name]}
 
     def gathered(name: str) -> pl.Expr:
@@ -172,4 +193,4 @@ def _json_layout(scope_separator: str, tagged: bool) -> tuple[dict[str, Any], li
     schema = (
         fields | dict.fromkeys(_LOG_NAME_KEYS, pl.String) | ({"conn": pl.Struct(fields)} if tagged else {})
     )
-    return schema, [*map(gathered, keys), is_conn.alias("is_conn")]
+    return schema, [*map(gathered, keys), is_conn.alias("is_conn"), pl.col("line")]

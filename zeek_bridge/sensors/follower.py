@@ -52,15 +52,15 @@ class Follower:
         self._owed = {log for log, mark in self._bookmarks.by_log.items() if mark.unfinished and follow}
         self._take_stock()
 
-    def read(self) -> RawBatch | None:
+    def read(self, blocks: int = 1) -> RawBatch | None:
         if self._catalogue.poll():
             self._take_stock()
-        room = self._block_bytes
+        room = blocks * self._block_bytes
         while (room := self._read_files(room)) > 0 and not self._catalogue.is_current():
             self._catalogue.sweep()
             self._take_stock()
         for stream in self._streams:
-            while room > 0 and (cut := stream.next_cut(room)):
+            while room > 0 and (cut := stream.next_cut(min(room, self._block_bytes))):
                 room -= self._accept(cut, stream.name)
         if self._bookmarks.is_overfull():
             self._bookmarks.evict(self._catalogue.logs())
@@ -128,7 +128,9 @@ class Follower:
             _, copy = heapq.heappop(queue)
             copies_left[copy.log] -= 1
             try:
-                room -= self._read_copy(copy, room, is_last_hope=not copies_left[copy.log])
+                room -= self._read_copy(
+                    copy, min(room, self._block_bytes), is_last_hope=not copies_left[copy.log]
+                )
             except Diverged:
                 self._catalogue.release(copy)
                 copy.log += "+"

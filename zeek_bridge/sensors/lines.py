@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 from polars.exceptions import ComputeError
 
-# polars gives up on all of its input at one syntax error, so it gets a few lines at a time.
+# polars gives up on all of its input at one syntax error, and then gets a few lines at a time.
 LINES_PER_ATTEMPT = 2048
 MIN_RECORD_BYTES = 24  # No log has shorter records, and a block of them would fill memory with nulls.
 
@@ -56,8 +56,17 @@ def json_lines(block: bytes) -> tuple[pl.Series, pl.Series]:
     return bodies.to_series().filter(braced), trimmed.to_series().filter(~braced)
 
 
-def json_records(lines: pl.Series, schema: Mapping[str, Any]) -> tuple[pl.DataFrame, pl.Series]:
-    """The records, each with its `line`, and the broken lines. Values of the wrong type become null."""
+def json_records(
+    lines: pl.Series, schema: Mapping[str, Any], block: bytes = b""
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The records, each with its `line`, and the broken lines. Values of the wrong type become null.
+
+    The `block` that the lines came from saves joining them again, if they are all of it.
+    """
+    if len(lines) > LINES_PER_ATTEMPT:
+        is_all = block.startswith(b"{") and lines.str.len_bytes().sum() + len(lines) == len(block)
+        with suppress(ComputeError):
+            return _decode(lines, schema, block if is_all else b""), lines.clear()
     frames, broken = [], [lines.clear()]
     for start in range(0, len(lines), LINES_PER_ATTEMPT):
         some = lines.slice(start, LINES_PER_ATTEMPT)
@@ -77,8 +86,8 @@ def _valid(lines: pl.Series) -> pl.Series:
     return lines.str.json_path_match("$.*").is_not_null()
 
 
-def _decode(lines: pl.Series, schema: Mapping[str, Any]) -> pl.DataFrame:
-    return pl.read_ndjson(joined(lines), schema=schema, ignore_errors=True).hstack([lines])
+def _decode(lines: pl.Series, schema: Mapping[str, Any], text: bytes = b"") -> pl.DataFrame:
+    return pl.read_ndjson(text or joined(lines), schema=schema, ignore_errors=True).hstack([lines])
 
 
 def _decode_by_halves(

@@ -14,6 +14,10 @@ from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Positions, So
 
 B = TypeVar("B", bound=Batch)
 
+# Each batch costs some milliseconds whatever its size, so where a block yields few rows, several are read.
+FLOWS_PER_BATCH, ALERTS_PER_BATCH = 70_000, 10_000
+MAX_BLOCKS = 3
+
 
 def conn_logs(
     patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
@@ -25,7 +29,11 @@ def conn_logs(
     """
     follower = Follower(CONN, patterns, positions, follow=follow, sensor=sensor)
     parser = ConnParser(sensor)
-    return _Parsed(follower, lambda blocks: parser.parse(*chain.from_iterable(blocks)))
+    return _Parsed(
+        follower,
+        lambda blocks: parser.parse(*chain.from_iterable(blocks)),
+        lambda batch: len(batch.flows) / FLOWS_PER_BATCH,
+    )
 
 
 def eve_logs(
@@ -34,18 +42,28 @@ def eve_logs(
     """As `conn_logs`, for Suricata's alerts."""
     follower = Follower(EVE, patterns, positions, follow=follow, sensor=sensor)
     parser = EveParser(sensor)
-    return _Parsed(follower, lambda blocks: parser.parse(*(block.lines for block in blocks)))
+    return _Parsed(
+        follower,
+        lambda blocks: parser.parse(*(block.lines for block in blocks)),
+        lambda batch: len(batch.alerts) / ALERTS_PER_BATCH,
+    )
 
 
 class _Parsed(Generic[B]):
-    def __init__(self, follower: Follower, parse: Callable[[list[Block]], B]) -> None:
+    def __init__(
+        self, follower: Follower, parse: Callable[[list[Block]], B], fullness: Callable[[B], float]
+    ) -> None:
         self._follower = follower
         self._parse = parse
+        self._fullness = fullness
+        self._blocks = 1
 
     def read(self) -> B | None:
-        if (raw := self._follower.read()) is None:
+        if (raw := self._follower.read(self._blocks)) is None:
             return None
         batch = self._parse(raw.blocks)
+        fullness = self._fullness(batch)
+        self._blocks = min(max(int(self._blocks / fullness), 1), MAX_BLOCKS) if fullness else MAX_BLOCKS
         return replace(
             batch, positions=raw.positions, bad_lines=batch.bad_lines + raw.bad_lines, gaps=raw.gaps
         )
