@@ -127,7 +127,7 @@ def _slot(table: np.ndarray, key: np.uint64) -> np.int64:
 @njit(inline="always")
 def _visit(table: np.ndarray, keys: Keys, i: int, end: float) -> tuple[np.record, np.float32, np.float32]:
     """Counts flow `i` in its entry. Returns that, its idle time, and the share of its counts that remains."""
-    prefetch(table, _slot(table, keys[min(i + _LOOK_AHEAD, len(keys) - 1)]), 2)
+    prefetch(table, _slot(table, keys[min(i + _LOOK_AHEAD, len(keys) - 1)]), 2)  # type: ignore[call-arg]
     tag, tick = np.uint32(keys[i] >> np.uint64(32)) | np.uint32(1), _ticks(end)
     slot = _slot(table, keys[i])
     first, second = table[slot], table[slot + 1]
