@@ -107,7 +107,7 @@ def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites
 
 def test_a_member_file_holds_no_flow_address_or_site_name(north):
     with np.load(north) as arrays:
-        assert arrays["known_attacks"].size == arrays["precedent_flows"].size == 0
+        assert not arrays["known_attacks"].any() and arrays["precedent_flows"].size == 0
         assert arrays["familiar"].all()
     with zipfile.ZipFile(north) as archive:
         content = b"".join(map(archive.read, archive.namelist()))

@@ -23,8 +23,9 @@ def flow(at, orig_h=LOCAL, **changes):
     return {"uid": f"C{abs(hash(tuple(row.values())))}"} | row
 
 
-def strangers(count, at=0):
-    return [flow(at, f"100.{64 + n // 65536}.{n // 256 % 256}.{n % 256}", resp_h=LOCAL) for n in range(count)]
+def strangers(count, at=0, resp_bytes=1):
+    hosts = (f"100.{64 + n // 65536}.{n // 256 % 256}.{n % 256}" for n in range(count))
+    return [flow(at, host, resp_h=LOCAL, resp_bytes=resp_bytes) for host in hosts]
 
 
 def beacon(since, until, orig_h=LOCAL, **changes):

@@ -30,7 +30,7 @@ def test_networks_match_as_the_standard_library_says(kind, bits):
 
 def test_allowed_flows_raise_nothing_spend_no_budget_and_are_counted(desk):
     desk.allow(source="100.64.0.0/10")
-    assert desk.add([*strangers(30), flow(1, "192.0.2.1")]).sent() == ["192.0.2.1"]
+    assert desk.add([*strangers(30), flow(1, "192.0.2.1", resp_bytes=1)]).sent() == ["192.0.2.1"]
     assert allowlist.entries(desk.db)[0].flows == 30
 
 

@@ -162,7 +162,9 @@ def test_an_entry_applies_at_once_in_a_running_daemon(state, tmp_path, chunks, t
 
 def test_log_text_stays_text_in_the_terminal_and_in_csv(desk, run, told):
     hostile = "=cmd|\x1b]0;x\x07[bold]\u202e\r\n\x9b"
-    desk.add([flow(0, hostile, resp_h=hostile, service=hostile, uid=hostile, sensor=hostile)]).publish()
+    desk.add(
+        [flow(0, hostile, resp_h=hostile, service=hostile, uid=hostile, sensor=hostile, local_orig=True)]
+    ).publish()
     id = told("incidents")[0]["id"]
     shown = [run("incidents").stdout, run("explain", id).stdout]
     run("label", "attack", id, "--reason", hostile)

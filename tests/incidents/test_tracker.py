@@ -108,6 +108,13 @@ def test_a_held_incident_goes_out_once_it_grows_worse_or_the_day_turns(desk):
     assert OTHER_LOCAL in desk.add([*beacon(2 * HOUR, DAY), flow(DAY + 1, OTHER_LOCAL)]).sent()
 
 
+def test_a_strangers_failed_connections_are_an_incident_only_from_the_third(tmp_path):
+    desk = Desk(tmp_path).add(strangers(1, 0, resp_bytes=0) + strangers(1, 60, resp_bytes=0))
+    assert desk.sent() == []
+    assert desk.add(strangers(1, 120, resp_bytes=0)).sent() == ["100.64.0.0"]
+    assert (desk.counts()["incidents"], desk.counts()["not_kept"]) == (1, 0)
+
+
 def test_a_budget_of_zero_sends_everything(tmp_path):
     assert len(Desk(tmp_path, 0).add(strangers(KEPT_PER_DAY + 50)).sent()) == KEPT_PER_DAY + 50
 

@@ -20,6 +20,7 @@ MAX_SIGNATURES = 4
 ROTATING_SAMPLES = 3
 _FAIR, _NEW_PORT, _NEW_HOST = range(3)
 PERSISTENT_SPELLS, INTENSE_FLOWS = 6, 100
+MAX_KNOCKS = 2
 LARGE_FLOWS = 10  # Such incidents have room of their own, which a flood of single probes cannot fill.
 # Once the day's budget is spent, each level may still send this share of it, less what its betters sent.
 _RESERVE = (0.0, 0.3, 1.0, 1.0)
@@ -108,6 +109,12 @@ def _open(entry: np.record, key: np.uint64, end: float) -> None:
 
 
 @njit(inline="always")
+def _is_knock(entry: np.record) -> bool:
+    """A stranger's failed connection looks just like a scan's first, so it takes a few to make an incident."""
+    return entry.flows <= MAX_KNOCKS and not (entry.local or entry.served)
+
+
+@njit(inline="always")
 def _level(entry: np.record) -> int:
     if entry.local:
         return CRITICAL if entry.spells >= PERSISTENT_SPELLS or entry.flows >= INTENSE_FLOWS else HIGH
@@ -169,16 +176,19 @@ def enter(
                 notes[count].flow, notes[count].send, states[count] = NO_FLOW, False, entry
                 count += 1
             _open(entry, key, end)
-            tally.opened += 1
 
         ports = entry.ports | _bit(mix(np.uint64(1), attacks.port[i]))
         hosts = entry.hosts | _bit(attacks.responder[i])
         novelty = _NEW_PORT if ports != entry.ports else _NEW_HOST if hosts != entry.hosts else _FAIR
+        was_knock = entry.flows == 0 or _is_knock(entry)
         entry.ports, entry.hosts = ports, hosts
         entry.flows += 1
         entry.local |= attacks.local[i]
         entry.served |= attacks.served[i]
         entry.level, entry.log_time, entry.model_version = _level(entry), now, model_version
+        if _is_knock(entry):
+            continue
+        tally.opened += was_knock
 
         new = entry.sent_at < 0
         due = new or entry.last_seen >= entry.sent_at + DAY_S

@@ -38,7 +38,7 @@ def weigh(guests: tuple[Guest, ...], own: Model, lesson: Lesson) -> tuple[Guest,
     """
     lifts = (trial.guest_merits(guests, lesson) - CHANCE).clip(0)
     best = max(lifts.max(), trial.model_merit(own, lesson) - CHANCE, 1e-9)
-    hits = lesson.hits.influence @ lesson.hits.credit
+    hits = lesson.hits.episodes @ (lesson.hits.credit * np.diff(lesson.hits.episode, prepend=-1).astype(bool))
     standings = (hits * lifts / best + TRUST_HITS * np.sqrt(FIRST_SAY)) / (hits + TRUST_HITS)
     weighed = [
         guest._replace(say=float(standing**2)) for guest, standing in zip(guests, standings, strict=True)

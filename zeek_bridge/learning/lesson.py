@@ -15,11 +15,10 @@ from zeek_bridge.features.keys import number_distinct
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.learning.evidence import FADE, IS_DUE, Evidence, flows_represented
-from zeek_bridge.learning.strays import Floats, Numbers, stray_rates
+from zeek_bridge.learning.strays import Floats, Numbers, Rows, estimate_strays
 
 HOST_EPISODES = 4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
 STRANGER_EPISODES = 1.0  # All that an outside host's inbound episodes of one behaviour can count for.
-NOISY_RATE = 0.05  # A signature that hits this share of ordinary flows teaches nothing.
 
 _COLUMNS = ("uid", "orig_h", "features", "end", "behaviour", "episode", "chance", "age_s")
 
@@ -57,6 +56,7 @@ class Signatures(NamedTuple):
     onsets: Floats
     stray_rates: Floats
     strays: Floats  # How many hits that rate rests on.
+    noisy: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,10 @@ class Lesson:
         starts, known = np.append(starts, len(hit_rows)), evidence.signatures
         onsets = known["onset"].to_numpy()[np.searchsorted(known["signature_id"].to_numpy(), ids)]
         end, whole, hits = both("end")[sampled], episode[sampled], hit_rows["hits"].to_numpy()
-        rates, strays, credit = stray_rates(
-            onsets, end, behaviour[sampled], flows[sampled], starts, behaviour[hit], flows[hit]
+        sample_totals, hit_totals = (
+            Rows(behaviour[part], flows[part], shares[part]) for part in (sampled, hit)
         )
+        strays = estimate_strays(sample_totals, end, hit_totals, starts, onsets)
         return cls(
             sample_rows,
             hit_rows,
@@ -124,7 +125,7 @@ class Lesson:
             Hits(
                 codes=hit_codes,
                 influence=influence[hit],
-                credit=credit,
+                credit=strays.credit,
                 unseen_flows=unseen(flows),
                 unseen_influence=unseen(influence),
                 episode=episode[hit],
@@ -132,11 +133,11 @@ class Lesson:
                 episode_hits=weight[hit] * hits,
                 seen=fade[hit] * hits,
             ),
-            Signatures(ids, starts, onsets, rates, strays),
+            Signatures(ids, starts, onsets, strays.rates, strays.counts, strays.noisy),
         )
 
     def noisy_signatures(self) -> tuple[int, ...]:
-        return tuple(self.signatures.ids[self.signatures.stray_rates > NOISY_RATE].tolist())
+        return tuple(self.signatures.ids[self.signatures.noisy].tolist())
 
 
 def _due(rows: pl.DataFrame, *columns: str, **more: pl.Expr) -> pl.DataFrame:
