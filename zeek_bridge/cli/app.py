@@ -1,9 +1,6 @@
 """The `zeek-bridge` command."""
 
-import atexit
-import gc
 import logging
-import os
 import sqlite3
 import sys
 
@@ -22,6 +19,7 @@ from zeek_bridge.cli import (
     status,
     steer,
 )
+from zeek_bridge.cli.runtime import tune_runtime
 from zeek_bridge.cli.terminal import printable, tell
 from zeek_bridge.errors import UserError
 
@@ -38,10 +36,7 @@ for commands in (demo, doctor, read, status, incidents, explain, steer, learn, r
 def main() -> None:
     logging.basicConfig(format="zeek-bridge: %(message)s", level=logging.WARNING)
     logging.getLogger("zeek_bridge").setLevel(logging.INFO)
-    # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)  # Imports make most of our objects, and none of those is garbage.
-    atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
+    tune_runtime()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as error:
