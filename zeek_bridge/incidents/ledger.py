@@ -110,7 +110,7 @@ def _open(entry: np.record, key: np.uint64, end: float) -> None:
 
 @njit(inline="always")
 def _is_knock(entry: np.record) -> bool:
-    """A stranger's failed connection looks just like a scan's first, so it takes a few to make an incident."""
+    """A stranger's failed connection looks just like a scan's first, so an incident takes a few."""
     return entry.flows <= MAX_KNOCKS and not (entry.local or entry.served)
 
 
