@@ -26,6 +26,7 @@ def whole(tmp_path_factory, chunks):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(sources, "Follower", partial(sources.Follower, block_bytes=30_000))
+    monkeypatch.setattr(sources, "MAX_BLOCKS", 1)
 
 
 def test_two_halves_equal_one_replay(whole, state, later_logs):
