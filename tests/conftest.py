@@ -1,8 +1,8 @@
-import os
-import shutil
 from pathlib import Path
 
 import pytest
+
+from tests.programs import program
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -17,8 +17,5 @@ def data():
 
 @pytest.fixture(scope="session")
 def suricata():
-    """The real program. CI must not pass without it."""
-    if not (program := shutil.which("suricata")):
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("Suricata is not installed; run scripts/install-suricata")
-    return program
+    """The real program, which scripts/install-suricata provides."""
+    return program("suricata")

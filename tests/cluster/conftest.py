@@ -1,10 +1,8 @@
 """The real Kafka, HDFS and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
 
-import importlib.util
 import os
 import random
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
@@ -15,17 +13,16 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.sites import Listener, Site, eventually
+from tests.programs import program, require_modules
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "cluster"
 PORTS_NEEDED = 7
 
 
 def require(*modules):
-    missing = [program for program in ("java", "mvn") if not shutil.which(program)]
-    missing += [module for module in modules if not importlib.util.find_spec(module)]
-    if missing:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"not installed: {', '.join(missing)}")
+    program("java")
+    program("mvn")
+    require_modules(*modules)
 
 
 def free_ports():

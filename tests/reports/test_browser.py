@@ -1,12 +1,12 @@
 """Both pages, made from hostile logs, in a real Chromium."""
 
 import os
-import shutil
 
 import pytest
 from selenium import webdriver
 from typer.testing import CliRunner
 
+from tests.programs import program
 from zeek_bridge.cli.app import app
 
 pytestmark = pytest.mark.slow
@@ -16,9 +16,7 @@ QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium and chromedriver")
+    chromium, driver = program("chromium"), program("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
