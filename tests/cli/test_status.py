@@ -18,10 +18,10 @@ from zeek_bridge.cli.app import app
 from zeek_bridge.drivers import metrics
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import HOUR, START, append_flows, write_logs
+from zeek_bridge.reports.status import COUNTERS
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.status import COUNTERS
 
 
 @pytest.fixture(scope="module")

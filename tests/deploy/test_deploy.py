@@ -13,8 +13,8 @@ from tests.programs import program
 from zeek_bridge.doctor.diagnosis import diagnose
 from zeek_bridge.drivers.metrics import GAUGES, INCIDENTS, metric_name
 from zeek_bridge.evaluation.traffic import HOUR, START, write_logs
+from zeek_bridge.reports.status import COUNTERS
 from zeek_bridge.settings import load_settings
-from zeek_bridge.store.status import COUNTERS
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

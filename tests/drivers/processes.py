@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from zeek_bridge.reports.status import read_status
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.status import read_status
 
 COMMAND = [sys.executable, "-c", "from zeek_bridge.cli.app import main; main()"]
 PATIENCE_S = 600  # A first run compiles the kernels.

@@ -11,8 +11,8 @@ from zeek_bridge.cli.app import app
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import HOUR, START
 from zeek_bridge.reports.period import read_period
+from zeek_bridge.reports.status import read_status
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.status import read_status
 
 
 def report(site, *options):

@@ -55,7 +55,7 @@ def replay(
     started = time.monotonic()
     settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state, method=method)
     from zeek_bridge.drivers import replay as driver
-    from zeek_bridge.store.status import COUNTERS
+    from zeek_bridge.reports.status import COUNTERS
 
     with (
         driver.VerdictFile(verdicts) if verdicts else nullcontext() as on_scores,

@@ -56,8 +56,8 @@ def status(
 
 
 def _read(state: Path) -> dict[str, Any]:
+    from zeek_bridge.reports.status import read_status
     from zeek_bridge.store.folder import StateFolder
-    from zeek_bridge.store.status import read_status
 
     with StateFolder(state) as folder:
         return read_status(folder)

@@ -6,7 +6,7 @@ import polars as pl
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.features.keys import connections_of
 from zeek_bridge.labels.matching import CLOCK_SKEW_S, alert_ids
-from zeek_bridge.store.health import MAX_LAG_S
+from zeek_bridge.reports.health import MAX_LAG_S
 from zeek_bridge.wording import span, utc
 
 MIN_PAIRS = 5

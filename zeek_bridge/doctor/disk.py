@@ -8,8 +8,8 @@ from pathlib import Path
 from zeek_bridge.doctor.access import may, user_name
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.errors import UserError
+from zeek_bridge.reports.health import wanted_free_bytes
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.health import wanted_free_bytes
 from zeek_bridge.wording import size
 
 _ELSEWHERE = "name another folder with --state"

@@ -10,9 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.reports.status import COUNTERS, read_status
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.status import COUNTERS, read_status
 
 log = logging.getLogger(__name__)
 

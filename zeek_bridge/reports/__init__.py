@@ -1,1 +1,1 @@
-"""Self-contained HTML pages with plots, and the report on a period."""
+"""What a state says about itself: its status, its health, and pages with plots."""

@@ -16,10 +16,14 @@ RESERVE_BYTES, RESERVE_SHARE = 1 << 30, 0.05  # The smaller of the two is left f
 CHECKPOINT_SHARE = 0.3
 
 
+def reserve_bytes(disk_bytes: int) -> int:
+    return int(min(RESERVE_BYTES, RESERVE_SHARE * disk_bytes))
+
+
 def require_free_space(path: Path, size: int = 0) -> None:
     """Fails as a full disk does, while there is still room for the sensors' own logs."""
     total, _, free = shutil.disk_usage(path)
-    reserve = int(min(RESERVE_BYTES, RESERVE_SHARE * total))
+    reserve = reserve_bytes(total)
     if free - size < reserve:
         raise OSError(errno.ENOSPC, f"the last {reserve >> 20} MB of the disk are left for others", str(path))
 

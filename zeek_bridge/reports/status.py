@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from zeek_bridge.incidents.store import incident_counts
-from zeek_bridge.store import health, history
+from zeek_bridge.reports import health
+from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder
 
 DRIFT_DAYS = 7

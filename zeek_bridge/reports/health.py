@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from zeek_bridge.store.disk import RESERVE_BYTES, RESERVE_SHARE
+from zeek_bridge.store.disk import reserve_bytes
 from zeek_bridge.wording import size, span
 
 MAX_LAG_S = 900
@@ -12,7 +12,7 @@ MAX_UNHEARD_S = 600  # The daemon reports every few seconds, except while it wai
 
 def wanted_free_bytes(disk_bytes: int) -> int:
     """Twice the reserve at which saving stops, so that the warning comes first."""
-    return 2 * int(min(RESERVE_BYTES, RESERVE_SHARE * disk_bytes))
+    return 2 * reserve_bytes(disk_bytes)
 
 
 def problems(status: Mapping[str, Any]) -> Iterator[str]:
