@@ -9,7 +9,7 @@ import polars as pl
 
 from zeek_bridge.drivers import steering
 from zeek_bridge.drivers.exchange import import_members
-from zeek_bridge.drivers.export import in_ordinary_use
+from zeek_bridge.drivers.held import in_ordinary_use
 from zeek_bridge.drivers.late_labels import kept_flows, take_labels
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError

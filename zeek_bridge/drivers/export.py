@@ -4,17 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from zeek_bridge.drivers.late_labels import flows_held
 from zeek_bridge.drivers.requests import ask
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.incidents.indicators import Indicator, indicators_of
 from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.incidents.store import confirmed_incidents
-from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder, durable_file
 
@@ -51,18 +46,6 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
         "rules_file": str(to / RULES_FILE),
         "intel_file": str(to / INTEL_FILE),
     }
-
-
-def in_ordinary_use(session: Session, addresses: list[str], confirmed_hosts: list[str]) -> list[str]:
-    """Those that receive normal flows, or flows from other hosts that the model does not call attacks."""
-    flows = flows_held(session.pipeline).filter(
-        pl.col("resp_h").is_in(pl.Series(addresses, dtype=pl.String).implode())
-    )
-    verdicts = pl.Series(session.pipeline.learner.verdicts(flows))
-    from_others = ~flows["orig_h"].is_in(pl.Series(confirmed_hosts, dtype=pl.String).implode())
-    return (
-        flows["resp_h"].filter((verdicts == NORMAL) | (from_others & (verdicts != ATTACK))).unique().to_list()
-    )
 
 
 def _write(path: Path, text: str) -> None:

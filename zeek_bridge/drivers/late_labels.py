@@ -9,11 +9,10 @@ from typing import Any
 
 import polars as pl
 
+from zeek_bridge.drivers.held import flows_held
 from zeek_bridge.drivers.session import Session
-from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.learning.late import TAKEN, episodes_of, only_new
-from zeek_bridge.pipeline import Pipeline
 from zeek_bridge.store.folder import StateFolder, durable_file
 
 log = logging.getLogger(__name__)
@@ -31,14 +30,6 @@ def packed(rows: pl.DataFrame) -> str:
 
 def unpacked(text: str) -> pl.DataFrame:
     return pl.read_parquet(base64.b64decode(text))
-
-
-def flows_held(pipeline: Pipeline) -> pl.DataFrame:
-    """OBSERVED rows, each with its `chance` of being held."""
-    evidence = pipeline.learner.kept()
-    parts = pipeline.matcher.recent_flows().with_columns(chance=1.0), evidence.sample, evidence.hits
-    held = pl.concat(part.select(*OBSERVED, "chance") for part in parts)
-    return held.unique("uid", keep="first", maintain_order=True)
 
 
 def kept_flows(session: Session) -> str:
