@@ -62,3 +62,13 @@ def test_forget_removes_all_the_evidence_of_a_period(state, command):
 def test_an_unknown_action_is_refused(state):
     with pytest.raises(UserError, match="cannot levitate"):
         ask(Settings(state=state), "levitate")
+
+
+def test_the_learners_go_when_all_that_taught_them_is_forgotten(state, command):
+    def stored_learners():
+        return list(state.glob("checkpoint/method.*"))
+
+    command("models", "--roll-back", 1)  # Saves without learning.
+    assert stored_learners()
+    assert command("forget", "--since", "2000-01-01")["version"] == 0
+    assert not stored_learners()

@@ -140,11 +140,9 @@ class Session:
         # The version in use now, and the one that a crash would bring back.
         in_use = {pipeline.learner.version, self.folder.get("summary", {}).get("model_version")}
         pipeline.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
-        if pipeline.updates and pipeline.learner.method:
-            self._pickled_method = snapshot.pickled(pipeline.learner.method)
         facts, parts = snapshot.take_apart(pipeline)
-        if self._pickled_method:
-            parts["method"] = self._pickled_method
+        if method := self._method_to_store():
+            parts["method"] = method
         summary = self._summary()
         self.folder.put("live_summary", summary)
         writing = self.checkpoints.write(parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE)
@@ -198,6 +196,14 @@ class Session:
                 log.error("%s; making a new version from the stored evidence", error)
                 pipeline.counts.update(files_damaged=1)
                 pipeline.update_now(always=True)
+
+    def _method_to_store(self) -> bytes | None:
+        learner = self.pipeline.learner
+        if learner.method and self.pipeline.updates:
+            self._pickled_method = snapshot.pickled(learner.method)
+        elif not (learner.method or learner.stored_method):
+            self._pickled_method = None  # Discarded, so a restart must not bring back what it had learned.
+        return self._pickled_method
 
     def _stored_method(self) -> Method | None:
         return snapshot.unpickled(self._pickled_method) if self._pickled_method else None
