@@ -105,8 +105,14 @@ class Pipeline:
 
     def drop_alerts(self, condition: pl.Expr) -> None:
         """Keeps some WAITING alerts from ever becoming labels."""
+        unmatched = self.unmatched_alerts()
         self.alerts_ahead = self.alerts_ahead.remove(condition)
         self.matcher.waiting = self.matcher.waiting.remove(condition)
+        self.matcher.dropped += unmatched - self.unmatched_alerts()
+
+    def unmatched_alerts(self) -> int:
+        """How many teaching alerts have had no flow, so far or ever."""
+        return self.matcher.unmatched() + len(self.alerts_ahead)
 
     def update_now(self, *, afresh: bool = False, always: bool = False) -> Update:
         self.begin_update(afresh=afresh, always=always)

@@ -72,3 +72,14 @@ def test_the_learners_go_when_all_that_taught_them_is_forgotten(state, command):
     assert stored_learners()
     assert command("forget", "--since", "2000-01-01")["version"] == 0
     assert not stored_learners()
+
+
+def test_a_forgotten_alert_that_never_had_a_flow_does_not_count_as_matched(chunks, tmp_path, command):
+    first, second, third = chunks[:3]
+    state = tmp_path / "state"
+    early = first._replace(alerts=pl.concat([second.alerts, third.alerts]))
+    replayed(write_logs([early], tmp_path / "early"), state)
+    before = status_of(state)
+    assert before["alerts_matched"] < before["alerts_teaching"]
+    command("forget", "--since", "2000-01-01")
+    assert status_of(state)["alerts_matched"] == before["alerts_matched"]

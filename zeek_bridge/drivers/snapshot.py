@@ -109,12 +109,11 @@ def summarise(pipeline: Pipeline) -> dict[str, Any]:
     ):
         due = pl.concat([part[["age_s"]] for part in (rows, *staged)]).select(IS_DUE).to_series()
         held |= {f"{name}_due": int(due.sum()), f"{name}_waiting": int((~due).sum())}
-    unmatched = pipeline.matcher.unmatched() + len(pipeline.alerts_ahead)
     outages = [span for pulse in pipeline.outages.pulses.values() for span in pulse.outages]
     return {
         **counts,
         **held,
-        "alerts_matched": counts["alerts_teaching"] - unmatched,
+        "alerts_matched": counts["alerts_teaching"] - pipeline.unmatched_alerts(),
         "this_period": {name: n - pipeline.schedule.counts_then.get(name, 0) for name, n in counts.items()},
         "model_version": learner.version,
         "log_time": pipeline.clock.now if pipeline.clock.now >= 0 else None,
