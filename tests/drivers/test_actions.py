@@ -83,3 +83,11 @@ def test_a_forgotten_alert_that_never_had_a_flow_does_not_count_as_matched(chunk
     assert before["alerts_matched"] < before["alerts_teaching"]
     command("forget", "--since", "2000-01-01")
     assert status_of(state)["alerts_matched"] == before["alerts_matched"]
+
+
+def test_forgetting_a_period_without_labels_rebuilds_too(state, command):
+    version = command("update")["version"]
+    evidence = evidence_in(state)
+    end = evidence.sample.join(evidence.hits, on="end", how="anti")["end"].min()
+    report = ask(Settings(state=state), "forget", signature_ids=[], since=end, until=end)
+    assert (report["forgotten"], report["version"]) == (0, version + 1)

@@ -41,8 +41,8 @@ def forget(
     hits, alerts = named & during, named & pl.col("alert_ts").is_between(*period)
     session.pipeline.finish_update()
     session.pipeline.drop_alerts(alerts)
-    removed = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
-    return {"forgotten": removed} | asdict(session.pipeline.update_now(afresh=removed > 0))
+    labels, sampled = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
+    return {"forgotten": labels} | asdict(session.pipeline.update_now(afresh=bool(labels or sampled)))
 
 
 ACTIONS: dict[str, Callable[..., Any]] = {

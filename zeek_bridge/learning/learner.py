@@ -212,13 +212,13 @@ class Learner:
         self.model = replace(self.model or Model.of_guests(()), guests=guests, version=self.latest_version)
         return Update(self.version, True, "the imported members changed", imported=say_of(guests))
 
-    def forget(self, hits: pl.Expr, sample: pl.Expr) -> int:
-        """Removes evidence, and with it the model that rested on it. Returns how many hits went."""
+    def forget(self, hits: pl.Expr, sample: pl.Expr) -> tuple[int, int]:
+        """Removes evidence, and any model that rested on its hits. Returns how many rows of each went."""
         before = self._gather()
         self.evidence = replace(before.without_hits(hits), sample=before.sample.remove(sample))
         if removed := len(before.hits) - len(self.evidence.hits):
             self._drop_model()
-        return removed
+        return removed, len(before.sample) - len(self.evidence.sample)
 
     @property
     def version(self) -> int:
