@@ -42,6 +42,7 @@ def logs(tmp_path_factory):
         ("status --wach", "No such option: --wach"),
         ("status --watch --check", "not both"),
         ("models --roll-back latest", "--roll-back"),
+        ("incidents --since 2026-05-02 --until 2026-05-01", "must be before"),
         ("statsu", "No such command"),
     ],
 )

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import sys
+from typing import Annotated
 
 import typer
 
@@ -20,7 +21,7 @@ from zeek_bridge.cli import (
     steer,
 )
 from zeek_bridge.cli.runtime import tune_runtime
-from zeek_bridge.cli.terminal import printable, tell
+from zeek_bridge.cli.terminal import printable, show, tell
 from zeek_bridge.errors import UserError
 
 app = typer.Typer(
@@ -28,9 +29,27 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for commands in (demo, doctor, read, status, incidents, explain, steer, learn, rescan, evaluate, cluster):
     app.add_typer(commands.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        show(f"zeek-bridge {version('zeek-bridge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The commands that measure and describe."""
 
+import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -128,6 +129,8 @@ def report(
     json: Json = False,
 ) -> None:
     """Describe a period, by default the logs' last 30 days, as one HTML page."""
+    if not (html or json) and sys.stdout.isatty():
+        raise UserError("name a file for the page with --html, or redirect the output")
     from zeek_bridge.reports.page import write_page
     from zeek_bridge.reports.period import period_page, read_period
     from zeek_bridge.store.folder import StateFolder

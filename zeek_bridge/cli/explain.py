@@ -134,7 +134,7 @@ def _normal(feature: dict[str, Any]) -> str:
     if normal is None:
         return "not known yet"
     if "same" in normal:
-        return f"the same in {normal['same']:.0%}" if normal["same"] >= 0.01 else "the same in under 1%"
+        return f"{normal['same']:.0%} have this too" if normal["same"] >= 0.01 else "under 1% have this too"
     low, median, high = (amount(normal[key], unit) for key in ("low", "median", "high"))
     if unit != "ms":  # Only times change their unit with their size.
         low, high = (text.partition(" ")[0] for text in (low, high))

@@ -45,6 +45,7 @@ def incidents(
 ) -> None:
     """List incidents, the most serious first."""
     from zeek_bridge.incidents import store
+    from zeek_bridge.reports.status import read_status
     from zeek_bridge.store.folder import StateFolder
 
     try:
@@ -52,15 +53,20 @@ def incidents(
     except ValueError as error:
         raise UserError(f"--from: {error}") from error
     period = moment(since) or 0.0, moment(until)
+    if period[1] is not None and period[0] > period[1]:
+        raise UserError("--since must be before --until")
     wanted = store.Filter(network, LEVELS.index(level or LEVELS[0]), alerted, held, dismissed)
     with StateFolder(settings_from(config, state=state).state) as folder:
         listed, left_out = store.top_of_each_kind(folder.db, *period, wanted, limit or None)
         counts = store.incident_counts(folder.db, *period)
+        waiting_for = None if counts["incidents"] else read_status(folder)["waiting_for"]
     if json or csv:
         (show_json if json else _show_csv)(listed)
     else:
         _show_tables(listed)
     _tell_counts(counts, left_out)
+    if waiting_for:
+        tell(f"Nothing can be found without a model, which is waiting for {waiting_for}.")
 
 
 def _show_tables(listed: list[dict[str, Any]]) -> None:

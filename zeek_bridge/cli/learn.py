@@ -8,6 +8,7 @@ from zeek_bridge.cli.cross_site import DropImports, Export, Imports, Labelled, e
 from zeek_bridge.cli.options import Config, Json, Since, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, utc
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.wording import plural
 
 app = typer.Typer()
 
@@ -25,7 +26,7 @@ def update(
     from zeek_bridge.drivers.requests import ask
 
     report = ask(settings_from(config, state=state), "update", rebuild=rebuild)
-    (show_json if json else show_update)(report)
+    show_json(report) if json else show_update(report, rebuilt=rebuild)
     if report["failed"]:
         raise typer.Exit(1)
 
@@ -111,20 +112,24 @@ def forget(
     if json:
         show_json(report)
     else:
-        show(f"Forgot {report['forgotten']:,} labels.")
-        show_update(report)
+        show(f"Forgot {plural(report['forgotten'], 'label')}.")
+        show_update(report, rebuilt=True)
 
 
-def show_update(report: dict[str, Any]) -> None:
+def show_update(report: dict[str, Any], *, rebuilt: bool = False) -> None:
     if not report["changed"]:
         stays = f"Model version {report['version']} stays" if report["version"] else "There is no model"
         show(f"{stays}: {report['note']}.")
         return
-    show(
-        f"Model version {report['version']} learned from {report['new_hits']:,} new labels and {report['new_sample']:,} newly sampled flows."
+    news = (
+        f"{plural(report['new_hits'], 'new label')} and {plural(report['new_sample'], 'newly sampled flow')}"
     )
+    how = "was rebuilt from the stored evidence" if rebuilt else f"learned from {news}"
+    show(f"Model version {report['version']} {how}.")
     if report["teachers"]:
         show("It finds look-alikes of:")
-        show_table((("", id, name) for id, name in report["teachers"].items()), right=(1,))
+        # An analyst's label has no signature id.
+        rows = (("", id if int(id) > 0 else "", name) for id, name in report["teachers"].items())
+        show_table(rows, right=(1,))
     else:
         show("No behaviour is hit often enough yet to be called an attack.")

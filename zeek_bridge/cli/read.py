@@ -11,6 +11,7 @@ import typer
 from zeek_bridge.cli.cluster import Location, Topic, open_session
 from zeek_bridge.cli.options import Config, Eve, Json, State, Zeek, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show_json, tell
+from zeek_bridge.incidents.wording import plural
 
 app = typer.Typer()
 
@@ -67,15 +68,14 @@ def replay(
     elif not added["flows_read"] + added["alerts_read"] + added["bad_lines"]:
         tell("Nothing new: these logs are empty, or this state has read them already.")
     else:
-        tell(
-            f"Read {added['flows_read']:,} flows and {added['alerts_read']:,} alerts in {time.monotonic() - started:.1f} s"
-            f" ({added['bad_lines']:,} bad lines). Flows: {added['flows_attack']:,} attack, {added['flows_rejected']:,} rejected. "
-            + (
-                f"Model version {added['model_version']}."
-                if added["model_version"]
-                else "No model yet; `status` says why."
+        took = f"in {time.monotonic() - started:.1f} s ({plural(added['bad_lines'], 'bad line')})"
+        outcome = "No model yet; `status` says why."
+        if added["model_version"]:
+            outcome = (
+                "Flows: {flows_attack:,} attack, {flows_rejected:,} rejected. Model version {model_version}."
             )
-        )
+        read = f"{plural(added['flows_read'], 'flow')} and {plural(added['alerts_read'], 'alert')}"
+        tell(f"Read {read} {took}. {outcome.format_map(added)}")
 
 
 @app.command()
@@ -92,7 +92,7 @@ def match(zeek: Zeek = None, eve: Eve = None, config: Config = None, json: Json 
         show_json(alerts.to_dicts())
     else:
         texts = [as_text(column) for column in alerts if column.dtype == pl.String]
-        alerts.with_columns(texts).write_csv(sys.stdout.buffer)
-    tell(
-        f"{alerts['uid'].count():,} of {len(alerts):,} alerts match a flow, and {alerts['teaches'].sum():,} teach ({bad_lines:,} bad lines)."
-    )
+        # Written by Python, whose error for a closed pipe is the one that ends a command quietly.
+        sys.stdout.buffer.write(alerts.with_columns(texts).write_csv().encode())
+    matched = f"{alerts['uid'].count():,} of {len(alerts):,} alerts match a flow"
+    tell(f"{matched}, and {alerts['teaches'].sum():,} teach ({plural(bad_lines, 'bad line')}).")

@@ -125,9 +125,10 @@ def _health(status: dict[str, Any]) -> str:
 def _model(status: dict[str, Any]) -> str:
     if not status["model_version"]:
         return f"waiting for {status['waiting_for']}"
-    age = "" if status["model_age_s"] is None else f", {span(status['model_age_s'])} old"
+    age = "" if status["model_age_s"] is None else f", {span(status['model_age_s'])} old by the logs' clock"
     return (
         f"version {status['model_version']}{age}"
+        + ", taught by no signature yet" * (status["model_teachers"] == 0)
         + ", rolled back: `update` resumes learning" * status["rolled_back"]
     )
 
@@ -140,7 +141,7 @@ def _incidents(counts: dict[str, int]) -> str:
 
 def _outages(status: dict[str, Any]) -> Iterator[str]:
     if status["suricata_silent"]:
-        yield "silent now"
+        yield "silent now" if status["running"] else "silent at the end of what was read"
     if status["outages"]:
         ended = utc(status["last_outage_end"])
         yield f"{status['outages']:,} outage(s) of {span(status['outage_s'])}, the last until {ended} UTC"

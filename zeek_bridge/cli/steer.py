@@ -17,7 +17,9 @@ app = typer.Typer()
 MAX_INTEGER = 2**63 - 1
 _NEXT_UPDATE = "The model changes at the next update; `update` makes one now."
 
-Reason = Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads the list later.")]
+Reason = Annotated[
+    str, Option(metavar="TEXT", help="Why, for whoever reads the list later. `allow` needs one.")
+]
 
 
 @app.command()

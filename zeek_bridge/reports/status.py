@@ -44,11 +44,15 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
     live = folder.get("live_summary") if running else None
     status = _BEFORE_FIRST_SUMMARY | (live or folder.get("summary", {}))
     log_time, disk = status["log_time"], shutil.disk_usage(folder.path)
+    made = folder.db.execute(
+        "SELECT at, report FROM updates WHERE changed AND model_version = ?", (status["model_version"],)
+    ).fetchone()
     status |= {
         "running": running,
         "unheard_s": max(0.0, now - live["written_at"]) if live else None,
         "lag_s": None if log_time is None else max(0.0, now - log_time),
-        "model_age_s": _model_age_s(folder, status["model_version"], log_time),
+        "model_age_s": max(0.0, log_time - made["at"]) if made and log_time is not None else None,
+        "model_teachers": len(json.loads(made["report"])["teachers"]) if made else None,
         "update_error": _update_error(folder),
         "disk_bytes": folder.disk_bytes(),
         "disk_free_bytes": disk.free,
@@ -60,13 +64,6 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
     }
     problems = list(health.problems(status))
     return status | {"healthy": not problems, "problems": problems}
-
-
-def _model_age_s(folder: StateFolder, version: int, log_time: float | None) -> float | None:
-    made = folder.db.execute(
-        "SELECT at FROM updates WHERE changed AND model_version = ?", (version,)
-    ).fetchone()
-    return max(0.0, log_time - made["at"]) if made and log_time is not None else None
 
 
 def _update_error(folder: StateFolder) -> str | None:
