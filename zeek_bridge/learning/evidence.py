@@ -177,7 +177,8 @@ def _pick(
 
 def _thin(rows: pl.DataFrame, most: int, stratum: list[str]) -> pl.DataFrame:
     """Priority sampling of due and waiting rows apart. The common, the old and busy hosts' rows go first."""
-    if len(rows) <= most:
+    due = rows["age_s"].to_numpy() >= 0
+    if max(due.sum(), (~due).sum()) <= most:
         return rows
     weight = FADE / pl.col("chance")
     host_share = weight.sum().over(pl.struct(*stratum, "orig_h").hash()).pow(-0.5)
@@ -186,7 +187,7 @@ def _thin(rows: pl.DataFrame, most: int, stratum: list[str]) -> pl.DataFrame:
     )
     crowd = (pl.col("weight") * pl.col("host_share")).sum().over(pl.struct(*stratum, "due").hash())
     worth = ranked.select(pl.col("fade") * pl.col("host_share") * crowd.pow(-0.75)).to_series().to_numpy()
-    due, chances = ranked["due"].to_numpy(), ranked["chance"].to_numpy(writable=True)
+    chances = ranked["chance"].to_numpy(writable=True)
     lot = lots(ranked["episode"].to_numpy(writable=True))
     for part in (due, ~due):
         if part.sum() > most:
