@@ -55,7 +55,7 @@ def test_then_it_is_caught_where_no_signature_reaches(figures, chapter):
 def test_each_uncovered_host_gets_an_incident_and_mistakes_are_the_exception(figures):
     incidents = figures["incidents"]
     assert len(incidents["uncovered_found"]) == incidents["uncovered_hosts"] > 0
-    assert incidents["false"] < 0.25 * incidents["all"]
+    assert incidents["false"] < 0.02 * incidents["all"]
     assert 0 < figures["first_catch_after_alert_s"] < 86400
     assert share(figures, "normal_traffic", "attack") < 0.005
 

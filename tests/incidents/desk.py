@@ -1,6 +1,5 @@
 """A tracker on a state folder, fed with flows that all have an attack verdict."""
 
-import numpy as np
 import polars as pl
 
 from zeek_bridge.clock import Clock
@@ -42,9 +41,10 @@ class Desk:
         self.folder = StateFolder(path, create=True)
         self.db, self.tracker, self.clock, self.events = self.folder.db, Tracker(budget), Clock(), []
 
-    def add(self, flows, version=1):
+    def add(self, flows, version=1, suspicion=1):
         flows = observed(flows) if isinstance(flows, list) else flows
-        scores = Scores.without_model(len(flows))._replace(verdicts=np.full(len(flows), ATTACK, np.uint8))
+        scores = Scores.without_model(len(flows))
+        scores.verdicts[:], scores.suspicion[:] = ATTACK, suspicion
         self.tracker.add_flows(flows, scores, version, self.clock.advance(flows.end))
         return self
 

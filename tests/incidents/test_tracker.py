@@ -115,6 +115,12 @@ def test_a_strangers_failed_connections_are_an_incident_only_from_the_third(tmp_
     assert (desk.counts()["incidents"], desk.counts()["not_kept"]) == (1, 0)
 
 
+def test_half_hearted_verdicts_are_an_incident_only_from_the_third(tmp_path):
+    desk = Desk(tmp_path).add([flow(0), flow(60)], suspicion=0.7)
+    assert desk.sent() == []
+    assert desk.add([flow(120)], suspicion=0.7).sent() == [LOCAL]
+
+
 def test_a_budget_of_zero_sends_everything(tmp_path):
     assert len(Desk(tmp_path, 0).add(strangers(KEPT_PER_DAY + 50)).sent()) == KEPT_PER_DAY + 50
 

@@ -20,7 +20,7 @@ MAX_SIGNATURES = 4
 ROTATING_SAMPLES = 3
 _FAIR, _NEW_PORT, _NEW_HOST = range(3)
 PERSISTENT_SPELLS, INTENSE_FLOWS = 6, 100
-MAX_KNOCKS = 2
+ENOUGH_FLOWS, SURE = 3, 0.9  # An incident takes this many flows, or one with this much suspicion.
 LARGE_FLOWS = 10  # Such incidents have room of their own, which a flood of single probes cannot fill.
 # Once the day's budget is spent, each level may still send this share of it, less what its betters sent.
 _RESERVE = (0.0, 0.3, 1.0, 1.0)
@@ -44,6 +44,7 @@ ENTRY = np.dtype(
         ("level", np.uint8),
         ("local", np.bool_),
         ("served", np.bool_),  # A responder has sent it payload.
+        ("sure", np.bool_),
         ("kept", np.bool_),
     ],
     align=True,
@@ -65,6 +66,7 @@ class Attacks(NamedTuple):
     now: NDArray[np.float64]  # The clock at the flow's arrival.
     local: NDArray[np.bool_]
     served: NDArray[np.bool_]
+    suspicion: NDArray[np.float32]
 
 
 class Limits(NamedTuple):
@@ -104,14 +106,15 @@ def _open(entry: np.record, key: np.uint64, end: float) -> None:
     entry.first_seen = entry.last_seen = end
     entry.sent_at, entry.spells = -1, 1
     entry.flows = entry.hosts = entry.ports = 0
-    entry.local = entry.served = entry.kept = False
+    entry.local = entry.served = entry.sure = entry.kept = False
     entry.signatures[:], entry.samples[:] = 0, 0
 
 
 @njit(inline="always")
-def _is_knock(entry: np.record) -> bool:
-    """A stranger's failed connection looks just like a scan's first, so an incident takes a few."""
-    return entry.flows <= MAX_KNOCKS and not (entry.local or entry.served)
+def _is_tentative(entry: np.record) -> bool:
+    """Most false verdicts are lone and half-hearted, and a stranger's one failed connection looks just like
+    a scan's first. Attacks seldom stop at two flows."""
+    return entry.flows < ENOUGH_FLOWS and not (entry.sure and (entry.local or entry.served))
 
 
 @njit(inline="always")
@@ -180,15 +183,16 @@ def enter(
         ports = entry.ports | _bit(mix(np.uint64(1), attacks.port[i]))
         hosts = entry.hosts | _bit(attacks.responder[i])
         novelty = _NEW_PORT if ports != entry.ports else _NEW_HOST if hosts != entry.hosts else _FAIR
-        was_knock = entry.flows == 0 or _is_knock(entry)
+        was_tentative = entry.flows == 0 or _is_tentative(entry)
         entry.ports, entry.hosts = ports, hosts
         entry.flows += 1
         entry.local |= attacks.local[i]
         entry.served |= attacks.served[i]
+        entry.sure |= attacks.suspicion[i] >= SURE
         entry.level, entry.log_time, entry.model_version = _level(entry), now, model_version
-        if _is_knock(entry):
+        if _is_tentative(entry):
             continue
-        tally.opened += was_knock
+        tally.opened += was_tentative
 
         new = entry.sent_at < 0
         due = new or entry.last_seen >= entry.sent_at + DAY_S

@@ -71,7 +71,7 @@ class Tracker:
             return
         days = (times[rows] * (1 / DAY_S)).astype(np.int64)
         for start, stop in pairwise([0, *(np.flatnonzero(days[1:] != days[:-1]) + 1), len(rows)]):
-            self._enter(flows, rows[start:stop], times, self._tally(int(days[start])), model_version)
+            self._enter(flows, rows[start:stop], times, scores, self._tally(int(days[start])), model_version)
 
     def add_alerts(self, matches: pl.DataFrame) -> None:
         """Takes the MATCHES whose flows the model, too, calls attacks, after those flows."""
@@ -136,7 +136,13 @@ class Tracker:
         return tally
 
     def _enter(
-        self, flows: Observations, rows: np.ndarray, times: np.ndarray, tally: np.ndarray, model_version: int
+        self,
+        flows: Observations,
+        rows: np.ndarray,
+        times: np.ndarray,
+        scores: Scores,
+        tally: np.ndarray,
+        model_version: int,
     ) -> None:
         text, chosen = flows.flows, pl.Series(rows, dtype=pl.UInt32)
         attacks = ledger.Attacks(
@@ -147,6 +153,7 @@ class Tracker:
             times[rows],
             flows.features[rows, INDEX["local_orig"]] > 0,
             flows.features[rows, INDEX["resp_bytes"]] > 0,
+            scores.suspicion[rows],
         )
         notes, states = np.empty(2 * len(rows), ledger.NOTE), np.empty(2 * len(rows), ledger.ENTRY)
         budget = min(self.daily_budget or _UNLIMITED, _UNLIMITED)
