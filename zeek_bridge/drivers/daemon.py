@@ -86,7 +86,8 @@ class Daemon:
         logs = [*settings.zeek, *settings.eve]
         with session.feed(follow=True) as feed, Wakeups(logs) as wakeups:
             self._earlier, self._version = None, pipeline.learner.version
-            log.info("following %s with model version %d", ", ".join(logs), self._version)
+            model = f"model version {self._version}" if self._version else "no model yet"
+            log.info("following %s, with %s", ", ".join(logs), model)
             while not self._stopping:
                 flows_before = pipeline.counts["flows_read"]
                 for delivery in feed.drain(lambda: self._stopping or self._reloading):

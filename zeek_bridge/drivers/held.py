@@ -17,12 +17,13 @@ def flows_held(pipeline: Pipeline) -> pl.DataFrame:
 
 
 def in_ordinary_use(session: Session, addresses: list[str], confirmed_hosts: list[str]) -> list[str]:
-    """Those that receive normal flows, or flows from other hosts that the model does not call attacks."""
+    """Those that receive mostly normal flows, or other hosts' flows that the model does not call attacks."""
     flows = flows_held(session.pipeline).filter(
         pl.col("resp_h").is_in(pl.Series(addresses, dtype=pl.String).implode())
     )
-    verdicts = pl.Series(session.pipeline.learner.verdicts(flows))
-    from_others = ~flows["orig_h"].is_in(pl.Series(confirmed_hosts, dtype=pl.String).implode())
-    return (
-        flows["resp_h"].filter((verdicts == NORMAL) | (from_others & (verdicts != ATTACK))).unique().to_list()
-    )
+    verdict = pl.lit(pl.Series(session.pipeline.learner.verdicts(flows)))
+    from_others = ~pl.col("orig_h").is_in(pl.Series(confirmed_hosts, dtype=pl.String).implode())
+    # A bot also downloads from its controller, so a few normal flows of its own do not clear the address.
+    uses = flows.select("resp_h", normal=verdict == NORMAL, vouches=from_others & (verdict != ATTACK))
+    cleared = (pl.col("normal").mean().over("resp_h") > 0.5) | pl.col("vouches")
+    return uses.filter(cleared)["resp_h"].unique().to_list()

@@ -19,7 +19,7 @@ COUNTERS = {
     "flows_novel": "Flows unlike any known behaviour",
     "alerts_read": "Suricata's alerts read",
     "alerts_teaching": "Alerts that the policy lets teach",
-    "labels": "Labels made by matching an alert to a flow",
+    "labels": "Matches of a teaching alert to a flow, corrections included",
     "labels_agreed": "Labels on flows that the model also calls attacks",
     "bad_lines": "Log lines skipped",
     "gaps": "Stretches of a log that were lost before they could be read",

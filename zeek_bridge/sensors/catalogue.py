@@ -59,7 +59,9 @@ class Catalogue:
         known, self._copies = self._copies, {_inode(copy.status): copy for copy in self._open}
         for pattern, paths in self._discovery.find().items():
             copies = [copy for path in paths if (copy := self._examine(path, known))]
-            if self._starting and not self._follow and not any(copy.is_wanted for copy in copies):
+            # Just after a rotation, a folder's only log may be empty.
+            found = any(copy.is_wanted or not copy.status.st_size for copy in copies)
+            if self._starting and not self._follow and not found:
                 raise UserError(f"found no {self._kind.description} in {pattern}")
         self.changed &= set(self._copies.values())
         candidates = (copy for copy in self._copies.values() if copy.log or not copy.head)
