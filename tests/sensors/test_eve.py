@@ -74,8 +74,17 @@ def test_our_own_output_is_passed_over():
     assert (len(batch.alerts), len(batch.activity), batch.bad_lines) == (0, 0, 0)
 
 
-def test_activity_has_each_minute_and_each_stats_record():
-    counters = {"uptime": 8, "capture": {"kernel_packets": 90, "kernel_drops": 2}}
+@pytest.mark.parametrize(
+    "capture",
+    [
+        {"kernel_packets": 90, "kernel_drops": 2},
+        {"packets": 90, "rx_errors": 2, "dpdk": {"imissed": 1, "no_mbufs": 1}},
+        {"afxdp_packets": 90, "kernel_drops": 2},
+    ],
+    ids=["AF_PACKET", "DPDK", "AF_XDP"],
+)
+def test_activity_has_each_minute_and_each_stats_record(capture):
+    counters = {"uptime": 8, "capture": capture}
     events = [*map(event, range(45)), event(45, "stats", stats=counters), event(46), event(600, "dns")]
     minute = START - 20
     assert EveParser().parse(b"".join(map(line, events))).activity.drop("sensor").rows() == [

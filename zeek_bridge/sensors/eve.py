@@ -33,6 +33,9 @@ _ICMP_PARTNERS = {
     for one, other in (pair, pair[::-1])
 }
 
+# Counters of `stats.capture`, under the names that most capture methods, DPDK and AF_XDP give them.
+_PACKETS, _DROPS = ("kernel_packets", "packets", "afxdp_packets"), ("kernel_drops", "rx_errors")
+
 _RECORD = {
     **dict.fromkeys(["timestamp", "event_type", "src_ip", "dest_ip", "proto", "zeek_bridge"], pl.String),
     **dict.fromkeys(["src_port", "dest_port"], pl.UInt16),
@@ -47,7 +50,7 @@ _RECORD = {
         }
     ),
     "stats": pl.Struct(
-        {"uptime": pl.Int64, "capture": pl.Struct({"kernel_packets": pl.Int64, "kernel_drops": pl.Int64})}
+        {"uptime": pl.Int64, "capture": pl.Struct(dict.fromkeys(_PACKETS + _DROPS, pl.Int64))}
     ),
 }
 _OPENING = '{"timestamp":"'
@@ -126,10 +129,11 @@ def _minute_columns() -> list[pl.Expr]:
 
 def _report_columns() -> list[pl.Expr]:
     stats = pl.col("stats").struct
+    capture = stats["capture"].struct
     counters = {
         "uptime": stats["uptime"],
-        "packets": stats["capture"].struct["kernel_packets"],
-        "drops": stats["capture"].struct["kernel_drops"],
+        "packets": pl.coalesce(capture[name] for name in _PACKETS),
+        "drops": pl.coalesce(capture[name] for name in _DROPS),
     }
     return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
