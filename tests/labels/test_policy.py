@@ -33,6 +33,8 @@ CASES = [
     ((2022114, "ET EXPLOIT Serialized Java Object", "Misc activity", []), True),
     ((2030000, "ET MALWARE Stealer INFO upload", TROJAN, []), True),
     ((2030171, "恶意软件", TROJAN.upper(), None), True),
+    ((902200001, "SSLBL: Malicious SSL certificate detected (Example C&C)", "", []), True),
+    ((906200001, "SSLBL: Malicious JA3 SSL-Client Fingerprint detected (Example)", "", []), False),
     ((1000001, "LOCAL Info stealer", "", []), True),
     ((1000002, None, None, None), True),
     ((1000003, "LOCAL INFO printer seen", "", []), False),
