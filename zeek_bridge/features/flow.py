@@ -11,7 +11,8 @@ from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
 from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
 
-# Zeek's own default from 6.0 on, for logs that do not say what is local.
+# For logs that do not say what is local. Zeek's own default is wider: it takes in the carrier, benchmark and
+# documentation ranges, which anonymised logs use for the Internet.
 _PRIVATE = r"^(?:10\.|192\.168\.|172\.(?:1[6-9]|2[0-9]|3[01])\.|169\.254\.|f[cd][0-9a-f]{2}:|fe80:)"
 
 # Yes-or-no features read from text: the column, and the pattern that means yes.
