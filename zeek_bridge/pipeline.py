@@ -92,7 +92,7 @@ class Pipeline:
         periods = times // self.settings.update_every
         cuts = [0, *(np.flatnonzero(np.diff(periods)) + 1), len(flows)]
         for start, stop in pairwise(cuts):
-            self._keep_schedule(float(times[start]))
+            self.keep_schedule(float(times[start]))
             self.finish_update(wait=not self.live or stop < len(flows))
             part = flows[start:stop]
             yield part, self._score(part, times[start:stop])
@@ -100,7 +100,7 @@ class Pipeline:
     def add_labels(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
         """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
         hits = as_hits(matches, chance, due=True)
-        self.learner.keep_hits(hits)
+        self.learner.keeper.add_hits(hits)
         self.learner.note_due(Evidence(hits=hits))
 
     def drop_alerts(self, condition: pl.Expr) -> None:
@@ -138,6 +138,33 @@ class Pipeline:
                 self.new_models.append(self.learner.model)
         return update
 
+    def keep_schedule(self, now: float) -> None:
+        """Moves to the period that `now` is in. Flows do this as they arrive."""
+        period_s, schedule = self.settings.update_every, self.schedule
+        began = now // period_s * period_s
+        due, schedule.next_update = schedule.next_update, began + period_s
+        if due == schedule.next_update:
+            return
+        if due > schedule.next_update + period_s:  # The clock has jumped back.
+            self.outages.rewind()
+            self.close_period(began, np.inf, period_s)
+        elif due >= 0:
+            self.close_period(began, began, min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S)))
+        self._admit_eve()
+
+    def close_period(self, end: float, now: float, traffic_s: float) -> None:
+        """Records the period, lets labels fall due, and starts an update if it is worth its cost."""
+        self.finish_update()
+        counts = self.counts - Counter(self.schedule.counts_then)
+        self.periods.append(Period(end, counts, self.learner.version))
+        self.schedule.counts_then = dict(self.counts)
+        self.learner.keeper.sampler.restart()
+        self._mature(now, traffic_s)
+        self.matcher.expire(end)
+        if self.learner.is_worth_learning():
+            self._update_began = end
+            self.learner.start()
+
     def _score(self, flows: Observations, times: np.ndarray) -> Scores:
         scores = self.learner.score(flows.features, flows.behaviour)
         self.counts.update(
@@ -146,7 +173,7 @@ class Pipeline:
             flows_rejected=int(np.count_nonzero(scores.verdicts == REJECTED)),
             flows_novel=int(np.count_nonzero(scores.novel)),
         )
-        self.learner.keep_flows(flows, scores.verdicts)
+        self.learner.keeper.add_flows(flows, scores.verdicts)
         self.tracker.add_flows(flows, scores, self.learner.version, times)
         self._label(self.matcher.add_flows(flows))
         return scores
@@ -154,7 +181,7 @@ class Pipeline:
     def _label_from_sample(self) -> None:
         """Alerts that came long after their flows find only those sampled, and weigh as those do."""
         if self.matcher.has_late_alerts():
-            sample = pl.concat([self.learner.evidence.sample, *self.learner.staged_sample])
+            sample = pl.concat(self.learner.keeper.unmerged()["sample"])
             matches = self.matcher.match_late_alerts(Observations.of(sample))
             chances = matches[["uid"]].join(
                 sample[["uid", "chance"]].unique("uid"), on="uid", maintain_order="left"
@@ -166,7 +193,7 @@ class Pipeline:
             return
         agreed = matches.filter(self.learner.verdicts(matches) == ATTACK)
         self.counts.update(labels=len(matches), labels_agreed=len(agreed))
-        self.learner.keep_hits(as_hits(matches, chance))
+        self.learner.keeper.add_hits(as_hits(matches, chance))
         self.tracker.add_alerts(agreed)
 
     def _admit_eve(self) -> None:
@@ -185,31 +212,6 @@ class Pipeline:
                 self.alerts_ahead.filter(~admitted),
             )
             self._label(self.matcher.add_alerts(alerts))
-
-    def _keep_schedule(self, now: float) -> None:
-        period_s, schedule = self.settings.update_every, self.schedule
-        began = now // period_s * period_s
-        due, schedule.next_update = schedule.next_update, began + period_s
-        if due == schedule.next_update:
-            return
-        if due > schedule.next_update + period_s:  # The clock has jumped back.
-            self.outages.rewind()
-            self._close_period(began, np.inf, period_s)
-        elif due >= 0:
-            self._close_period(began, began, min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S)))
-        self._admit_eve()
-
-    def _close_period(self, end: float, now: float, traffic_s: float) -> None:
-        self.finish_update()
-        counts = self.counts - Counter(self.schedule.counts_then)
-        self.periods.append(Period(end, counts, self.learner.version))
-        self.schedule.counts_then = dict(self.counts)
-        self.learner.sampler.restart()
-        self._mature(now, traffic_s)
-        self.matcher.expire(end)
-        if self.learner.is_worth_learning():
-            self._update_began = end
-            self.learner.start()
 
     def _mature(self, now: float, traffic_s: float) -> None:
         self._label_from_sample()

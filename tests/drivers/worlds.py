@@ -28,7 +28,7 @@ def replayed(logs, state, **settings):
 
 def evidence_in(state):
     with Session.open(Settings(state=state), create=False) as session:
-        return session.pipeline.learner.kept()
+        return session.pipeline.learner.keeper.kept()
 
 
 def outcome(state):

@@ -16,7 +16,7 @@ def contents(state):
         db, learner = session.folder.db, session.pipeline.learner
         facts, parts = snapshot.take_apart(session.pipeline)
         tables = [row["name"] for row in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        sample = learner.kept().sample
+        sample = learner.keeper.kept().sample
         return {
             **{
                 f"rows of {name}": db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables

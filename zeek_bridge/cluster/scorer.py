@@ -1,10 +1,7 @@
 """One sensor's pipeline, for a machine that scores and leaves the learning to another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
-import polars as pl
+from collections.abc import Iterable, Iterator
 
 from zeek_bridge.cluster import bundles
 from zeek_bridge.cluster.parcels import Parcel
@@ -14,7 +11,7 @@ from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents.events import Event, as_event
 from zeek_bridge.labels.outages import Pulse
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.evidence import Evidence
+from zeek_bridge.learning.keeper import Unwatched
 from zeek_bridge.learning.learner import Learner
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import Scores
@@ -27,13 +24,7 @@ from zeek_bridge.settings import Settings
 class _Collector(Learner):
     """Keeps evidence, but lets none fall due: that is for the trainer to do."""
 
-    def mature(
-        self,
-        horizon: float,
-        traffic_s: float,
-        max_age_s: float,
-        unwatched: Callable[[pl.DataFrame], np.ndarray],
-    ) -> None:
+    def mature(self, horizon: float, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> None:
         pass
 
     def is_worth_learning(self) -> bool:
@@ -75,8 +66,7 @@ class Scorer:
         pipeline, learner = self.pipeline, self.pipeline.learner
         if not pipeline.periods:
             return None
-        periods, pipeline.periods, kept = pipeline.periods, [], learner.kept()
-        learner.evidence, learner.staged_sample, learner.staged_hits = Evidence(), [], []
+        periods, pipeline.periods, kept = pipeline.periods, [], learner.keeper.take()
         return Parcel(
             self.sensor,
             pipeline.clock.now,

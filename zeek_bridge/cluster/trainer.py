@@ -48,8 +48,8 @@ def _take_in(pipeline: Pipeline, depot: Depot, names: list[str]) -> float:
         if parcel is None:
             pipeline.counts.update(files_damaged=1)
             continue
-        pipeline.learner.keep_sample(parcel.sample)
-        pipeline.learner.keep_hits(parcel.hits)
+        pipeline.learner.keeper.add_sample(parcel.sample)
+        pipeline.learner.keeper.add_hits(parcel.hits)
         pipeline.counts.update(parcel.counts)
         pipeline.outages.pulses[parcel.sensor], waiting[parcel.sensor] = parcel.pulse, parcel.waiting
         periods[parcel.sensor] += parcel.periods

@@ -26,9 +26,7 @@ def own_examples(state: Path) -> Examples:
     with StateFolder(state) as folder:
         case = Casefile(folder)
         evidence, guidance, model = Evidence(case.sample(), case.hits()), case.guidance, case.model()
-    rows = label(
-        evidence.where(~guidance.ignored_flows).without_hits(guidance.ignored_hits), guidance.rulings
-    )
+    rows = label(guidance.allowed(evidence), guidance.rulings)
     if model:
         verdicts = pl.Series(model.score(Examples.of(rows).codes, rows["behaviour"].to_numpy()).verdicts)
         rows = rows.filter(

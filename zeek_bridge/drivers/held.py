@@ -10,7 +10,7 @@ from zeek_bridge.pipeline import Pipeline
 
 def flows_held(pipeline: Pipeline) -> pl.DataFrame:
     """OBSERVED rows, each with its `chance` of being held."""
-    evidence = pipeline.learner.kept()
+    evidence = pipeline.learner.keeper.kept()
     parts = pipeline.matcher.recent_flows().with_columns(chance=1.0), evidence.sample, evidence.hits
     held = pl.concat(part.select(*OBSERVED, "chance") for part in parts)
     return held.unique("uid", keep="first", maintain_order=True)

@@ -39,7 +39,7 @@ def kept_flows(session: Session) -> str:
 def take_labels(session: Session, hits: str) -> Callable[[], dict[str, Any]]:
     pipeline, offered, taken = session.pipeline, unpacked(hits), _read_taken(session.folder)
     pipeline.finish_update()  # Its end would mark these labels as learned.
-    new = only_new(offered, pipeline.learner.kept(), taken)
+    new = only_new(offered, pipeline.learner.keeper.kept(), taken)
     pipeline.add_labels(new.drop("chance", "age_s"), new["chance"])
 
     def finish() -> dict[str, Any]:

@@ -13,7 +13,7 @@ from zeek_bridge.clock import Clock
 from zeek_bridge.features.context import Context
 from zeek_bridge.labels.matching import Matcher
 from zeek_bridge.labels.outages import Pulse
-from zeek_bridge.learning.evidence import IS_DUE, Evidence, Sampler
+from zeek_bridge.learning.evidence import IS_DUE
 from zeek_bridge.learning.learner import Progress
 from zeek_bridge.learning.method import Method
 from zeek_bridge.pipeline import Pipeline, Schedule
@@ -39,16 +39,12 @@ def take_apart(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Part]]:
         "progress": asdict(learner.progress),
     }
     parts: dict[str, Part] = {
-        "sample": learner.evidence.sample,
-        "hits": learner.evidence.hits,
-        "signatures": learner.evidence.signatures,
-        "sampler": learner.sampler.used(),
+        **learner.keeper.saved(),
         "waiting": matcher.waiting,
         "recent": matcher.recent_flows(),
         "alerts_ahead": pipeline.alerts_ahead,
         "activity_ahead": pipeline.activity_ahead,
     }
-    parts["staged_sample"], parts["staged_hits"] = learner.staged()
     parts |= {f"context_{number}": context.used() for number, context in enumerate(contexts.values())}
     parts["incidents"] = pipeline.tracker.saved()
     return facts, parts
@@ -76,11 +72,7 @@ def put_together(pipeline: Pipeline, facts: dict[str, Any], parts: dict[str, Any
     learner = pipeline.learner
     learner.latest_version, learner.held_s = facts["latest_version"], facts["held_s"]
     learner.progress = Progress(**facts["progress"])
-    learner.evidence = Evidence.restore(parts.get("sample"), parts.get("hits"), parts.get("signatures"))
-    learner.staged_sample = [parts["staged_sample"]] if "staged_sample" in parts else []
-    learner.staged_hits = [parts["staged_hits"]] if "staged_hits" in parts else []
-    if "sampler" in parts:
-        learner.sampler = Sampler.restore(parts["sampler"])
+    learner.keeper.restore(parts)
 
 
 def pickled(method: Method) -> bytes:
@@ -102,12 +94,9 @@ def unpickled(data: bytes) -> Method | None:
 def summarise(pipeline: Pipeline) -> dict[str, Any]:
     """The figures that `status` shows."""
     learner, counts = pipeline.learner, pipeline.counts
-    held = {}
-    for name, rows, staged in (
-        ("hits", learner.evidence.hits, learner.staged_hits),
-        ("sample", learner.evidence.sample, learner.staged_sample),
-    ):
-        due = pl.concat([part[["age_s"]] for part in (rows, *staged)]).select(IS_DUE).to_series()
+    held: dict[str, int] = {}
+    for name, parts in learner.keeper.unmerged().items():
+        due = pl.concat([part[["age_s"]] for part in parts]).select(IS_DUE).to_series()
         held |= {f"{name}_due": int(due.sum()), f"{name}_waiting": int((~due).sum())}
     outages = [span for pulse in pipeline.outages.pulses.values() for span in pulse.outages]
     return {

@@ -52,7 +52,7 @@ ACTIONS = (label, undo_labels, allow, disallow)
 def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
     """OBSERVED rows, each with the `subject` that it is, or belongs to."""
     learner = session.pipeline.learner
-    evidence = learner.kept()
+    evidence = learner.keeper.kept()
     held = (evidence.hits, evidence.sample, learner.guidance.rulings, session.pipeline.matcher.recent_flows())
     found = [
         flows_named(session.folder.db, subjects),

@@ -2,18 +2,37 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from zeek_bridge.evaluation.tally import HOUR_S, Figures, share
 from zeek_bridge.evaluation.traffic import DAY
+from zeek_bridge.features.observer import Observations
 from zeek_bridge.labels.policy import Policy
+from zeek_bridge.learning.keeper import Keeper
 from zeek_bridge.pipeline import Pipeline
 from zeek_bridge.settings import Settings
 
 Ledger = dict[float, Counter[str]]  # By hour.
+
+
+class _MeteredKeeper(Keeper):
+    def __init__(self, billed: Callable[[], AbstractContextManager[None]]) -> None:
+        super().__init__()
+        self._billed = billed
+
+    def add_flows(self, flows: Observations, verdicts: np.ndarray) -> None:
+        with self._billed():
+            super().add_flows(flows, verdicts)
+
+    def add_hits(self, hits: pl.DataFrame) -> None:
+        with self._billed():
+            super().add_hits(hits)
 
 
 class MeteredPipeline(Pipeline):
@@ -22,11 +41,11 @@ class MeteredPipeline(Pipeline):
     def __init__(self, settings: Settings, policy: Policy) -> None:
         super().__init__(settings, policy)
         self.ledger: defaultdict[float, Any] = defaultdict(Counter)
-        self._hour, self._billing, self._labels_booked = 0.0, False, 0
+        self._hour, self._labels_booked = 0.0, 0
+        self._is_billing = False
         self._young: deque[tuple[float, int]] = deque()  # Period ends within a day, and the flows by then.
         self._day_old_until, self._day_old, self._day_old_kept = -float("inf"), 0, 0
-        for name in ("keep_flows", "keep_hits"):
-            setattr(self.learner, name, self._billed(getattr(self.learner, name)))
+        self.learner.keeper = _MeteredKeeper(self._billed)
 
     def kept_share(self) -> float | None:
         """Of the flows that have become a day old, the share that was still kept then."""
@@ -34,36 +53,34 @@ class MeteredPipeline(Pipeline):
 
     def book(self) -> None:
         """Enters what has happened since the last call under the current hour."""
-        entry, evidence = self.ledger[self._hour], self.learner.evidence
+        entry = self.ledger[self._hour]
         entry["labels"] += self.counts["labels"] - self._labels_booked
         self._labels_booked = self.counts["labels"]
         for _, update in self.updates:
             entry.update(updates=1, updates_failed=update.failed, learning_cpu_s=update.cpu_s)
-        tables = [evidence.sample, evidence.hits, *self.learner.staged_sample, *self.learner.staged_hits]
+        tables = chain(*self.learner.keeper.unmerged().values())
         entry["bytes_stored"] = max(entry["bytes_stored"], sum(table.estimated_size() for table in tables))
         self.updates.clear()
         self.periods.clear()
 
-    def _keep_schedule(self, now: float) -> None:
+    def keep_schedule(self, now: float) -> None:
         self._hour = now // HOUR_S * HOUR_S
-        super()._keep_schedule(now)
+        super().keep_schedule(now)
 
-    def _close_period(self, end: float, now: float, traffic_s: float) -> None:
-        self._billed(super()._close_period)(end, now, traffic_s)
-        self._billed(self.finish_update)()
+    def close_period(self, end: float, now: float, traffic_s: float) -> None:
+        with self._billed():
+            super().close_period(end, now, traffic_s)
+            self.finish_update()
         self._count_day_old(end)
 
-    def _billed(self, work: Callable[..., Any]) -> Callable[..., Any]:
-        def billed(*arguments: Any) -> Any:
-            if self._billing:
-                return work(*arguments)
-            self._billing, started = True, time.process_time()
-            result = work(*arguments)
+    @contextmanager
+    def _billed(self) -> Iterator[None]:
+        """Work within billed work is billed once."""
+        is_nested, self._is_billing, started = self._is_billing, True, time.process_time()
+        yield
+        if not is_nested:
             self.ledger[self._hour]["update_cpu_s"] += time.process_time() - started
-            self._billing = False
-            return result
-
-        return billed
+            self._is_billing = False
 
     def _count_day_old(self, now: float) -> None:
         self._young.append((now, self.counts["flows_read"]))

@@ -1,4 +1,4 @@
-"""Delayed updates (the paper's algorithm 2): keeps evidence, and makes model versions of what is due."""
+"""Delayed updates (the paper's algorithm 2): decides when to learn, and makes model versions."""
 
 import logging
 import time
@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.observer import Observations, feature_codes
-from zeek_bridge.learning.evidence import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
+from zeek_bridge.features.observer import feature_codes
+from zeek_bridge.learning.evidence import MAX_HITS, MAX_SAMPLE, Evidence
 from zeek_bridge.learning.guests import Guest, say_of
 from zeek_bridge.learning.hosting import learn_beside
+from zeek_bridge.learning.keeper import Keeper, Unwatched
 from zeek_bridge.learning.method import Assignment, Guidance, Map, Method, Outcome
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 # of this share of its sample, and in any case daily.
 MISSED_SHARE, REJECTED_SHARE, STALE_S = 0.005, 0.01, 86400
 ROLLBACK_HOLDS_S = 7 * 86400
-MAX_STAGED_ROWS, MAX_STAGED_PARTS = 2 * (MAX_SAMPLE + MAX_HITS), 64
 
 
 @dataclass
@@ -65,10 +65,7 @@ class Learner:
     model: Model | None = None
     latest_version: int = 0
     held_s: float = 0.0  # How much longer a rollback keeps scheduled updates off.
-    evidence: Evidence = field(default_factory=Evidence)
-    staged_sample: list[pl.DataFrame] = field(default_factory=list)  # Kept since evidence was last gathered.
-    staged_hits: list[pl.DataFrame] = field(default_factory=list)
-    sampler: Sampler = field(default_factory=Sampler)
+    keeper: Keeper = field(default_factory=Keeper)
     progress: Progress = field(default_factory=Progress)
     guidance: Guidance = field(default_factory=Guidance)
     map_members: Map = map
@@ -84,37 +81,8 @@ class Learner:
         """The current model's verdicts on OBSERVED rows."""
         return self.score(feature_codes(observed), observed["behaviour"].to_numpy()).verdicts
 
-    def keep_flows(self, flows: Observations, verdicts: NDArray[np.uint8]) -> None:
-        self.keep_sample(self.sampler.pick(flows, verdicts))
-
-    def keep_sample(self, rows: pl.DataFrame) -> None:
-        self._stage(self.staged_sample, rows)
-
-    def keep_hits(self, hits: pl.DataFrame) -> None:
-        self._stage(self.staged_hits, hits)
-
-    def kept(self) -> Evidence:
-        """All the evidence, staged rows included."""
-        return self.evidence.add(self.staged_sample, self.staged_hits)
-
-    def staged(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        return pl.concat([SAMPLE.to_frame(), *self.staged_sample]), pl.concat(
-            [HITS.to_frame(), *self.staged_hits]
-        )
-
-    def mature(
-        self,
-        horizon: float,
-        traffic_s: float,
-        max_age_s: float,
-        unwatched: Callable[[pl.DataFrame], np.ndarray],
-    ) -> None:
-        """Makes the evidence from before `horizon` due, less sampled flows that Suricata could not see."""
-        evidence = self._gather().mature(horizon, traffic_s, max_age_s)
-        if (blind := unwatched(evidence.sample)).any():
-            evidence = replace(evidence, sample=evidence.sample.filter(~blind))
-        self.evidence = evidence.thin()
-        self.note_due(evidence.where(pl.col("age_s") == 0))
+    def mature(self, horizon: float, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> None:
+        self.note_due(self.keeper.mature(horizon, traffic_s, max_age_s, unwatched))
         self.progress.traffic_s += traffic_s
         self.held_s = max(0.0, self.held_s - traffic_s)
 
@@ -126,10 +94,7 @@ class Learner:
         progress.rejected += int(np.sum(self.verdicts(new.sample) == REJECTED))
 
     def has_news(self) -> bool:
-        return (
-            bool(self.progress.hits or self.progress.sample)
-            or self.progress.guidance != self.guidance.revision
-        )
+        return bool(self.progress.hits or self.progress.sample) or self._has_new_guidance()
 
     def is_learning(self) -> bool:
         return self._running is not None
@@ -139,7 +104,7 @@ class Learner:
         if self.held_s or not self.has_news():
             return False
         return (
-            progress.guidance != self.guidance.revision
+            self._has_new_guidance()
             or progress.traffic_s >= STALE_S
             or progress.missed > MISSED_SHARE * min(len(evidence.hits), MAX_HITS)
             or progress.rejected > REJECTED_SHARE * min(len(evidence.sample), MAX_SAMPLE)
@@ -148,19 +113,14 @@ class Learner:
 
     def start(self, *, afresh: bool = False) -> None:
         """Learns in the background, until `finish`. `afresh` starts over from the evidence alone."""
-        guidance = self.guidance
-        evidence = self.evidence
-        if guidance.revision:
-            evidence = evidence.where(~guidance.ignored_flows).without_hits(guidance.ignored_hits)
-        if self.progress.guidance != guidance.revision and not (
-            len(evidence.hits) or guidance.rulings["attack"].any()
-        ):
+        guidance, evidence = self.guidance, self.guidance.allowed(self.evidence)
+        if self._has_new_guidance() and not (len(evidence.hits) or guidance.rulings["attack"].any()):
             self._drop_model()  # Every label that it rested on has been taken back.
             afresh = True
         if afresh:
             self.method = self.stored_method = None
         # A change of guidance is meant to change verdicts, so the current version is no yardstick.
-        current = None if afresh or self.progress.guidance != guidance.revision else self.model
+        current = None if afresh or self._has_new_guidance() else self.model
         fresh_s = max(self.progress.traffic_s - 1, 0.5) if self.method or self.stored_method else np.inf
         self._learning_with = guidance.revision
         self._running = self._worker.submit(
@@ -175,9 +135,8 @@ class Learner:
         running, self._running = self._running, None
         if error := running.exception():
             log.error("the update failed, so model version %d stays", self.version, exc_info=error)
-            self.method = self.stored_method = (
-                None  # It may be half updated; the next one starts over from the evidence.
-            )
+            # It may be half updated, so the next one starts over from the evidence.
+            self.method = self.stored_method = None
             return Update(self.version, False, f"the update failed: {error!r}", failed=True)
         (outcome, cpu_s), learned = running.result(), self.progress
         self.progress = Progress(guidance=self._learning_with)
@@ -185,7 +144,7 @@ class Learner:
             log.warning(
                 "signatures %s fire on all kinds of traffic and are ignored", list(outcome.noisy_signatures)
             )
-            self.evidence = self.evidence.without_hits(pl.col("signature_id").is_in(outcome.noisy_signatures))
+            self.keeper.discard_signatures(outcome.noisy_signatures)
         if self.guests and not (outcome.model or self.model):
             outcome = replace(outcome, model=Model.of_guests(self.guests))
         if outcome.model:
@@ -214,11 +173,15 @@ class Learner:
 
     def forget(self, hits: pl.Expr, sample: pl.Expr) -> tuple[int, int]:
         """Removes evidence, and any model that rested on its hits. Returns how many rows of each went."""
-        before = self._gather()
-        self.evidence = replace(before.without_hits(hits), sample=before.sample.remove(sample))
-        if removed := len(before.hits) - len(self.evidence.hits):
+        labels, sampled = self.keeper.remove(hits, sample)
+        if labels:
             self._drop_model()
-        return removed, len(before.sample) - len(self.evidence.sample)
+        return labels, sampled
+
+    @property
+    def evidence(self) -> Evidence:
+        """As of the latest `mature`, which is what an update learns from."""
+        return self.keeper.evidence
 
     @property
     def version(self) -> int:
@@ -238,20 +201,9 @@ class Learner:
         started = time.thread_time()
         return learn_beside(self.guests, self.method, assignment), time.thread_time() - started
 
+    def _has_new_guidance(self) -> bool:
+        return self.progress.guidance != self.guidance.revision
+
     def _has_new_signature(self) -> bool:
         oldest = self.evidence.hits.group_by("signature_id").agg(pl.col("age_s").max())["age_s"]
         return bool((oldest == 0).any())
-
-    def _gather(self) -> Evidence:
-        self.evidence = self.kept()
-        self.staged_sample, self.staged_hits = [], []
-        return self.evidence
-
-    def _stage(self, staged: list[pl.DataFrame], rows: pl.DataFrame) -> None:
-        if rows.is_empty():
-            return
-        staged.append(rows)
-        if len(staged) > MAX_STAGED_PARTS:
-            staged[:] = [pl.concat(staged, rechunk=True)]
-        if sum(map(len, staged)) > MAX_STAGED_ROWS:
-            self.evidence = self._gather().thin()

@@ -27,6 +27,12 @@ class Guidance:
     ignored_hits: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over HITS rows.
     revision: str = ""  # Differs whenever the rest does.
 
+    def allowed(self, evidence: Evidence) -> Evidence:
+        """What may be learned from."""
+        if not self.revision:
+            return evidence
+        return evidence.where(~self.ignored_flows).without_hits(self.ignored_hits)
+
 
 @dataclass(frozen=True)
 class Assignment:
