@@ -184,5 +184,6 @@ def test_a_label_of_normal_holds_until_a_later_model_still_sees_attacks(desk):
 
 
 def test_a_driver_without_a_state_takes_each_report_once(desk):
-    assert desk.add([flow(0), flow(1)]).tracker.take_reports()["uid"].to_list() == [flow(0)["uid"]]
-    assert desk.tracker.take_reports().is_empty()
+    outgoing = desk.add([flow(0), flow(1)]).tracker.take_outgoing()
+    assert [due["flow"]["uid"] for due in outgoing] == [flow(0)["uid"]]
+    assert not desk.tracker.take_outgoing()

@@ -57,9 +57,7 @@ class Scorer:
                 yield from self.pipeline.add_flows(described)
 
     def take_events(self) -> list[Event]:
-        news = self.pipeline.tracker.news()
-        self.pipeline.tracker.mark_published()
-        return list(map(as_event, news.outgoing)) if news else []
+        return list(map(as_event, self.pipeline.tracker.take_outgoing()))
 
     def take_parcel(self) -> Parcel | None:
         """The evidence so far, if a period has ended since the last time."""

@@ -17,7 +17,6 @@ from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.ranking import DAY_S, pattern
 from zeek_bridge.learning.verdicts import ATTACK, Scores
-from zeek_bridge.sensors.schema import FLOWS, extended
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +24,6 @@ KEPT_PER_DAY = 500  # For each level and size. The rest of a flood is only count
 MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the oldest.
 _UNLIMITED = 2**62
 _TALLIED_DAYS = 8  # The clock may return to a day that it has left.
-
-_REPORTS = extended(FLOWS, end=pl.Float64, id=pl.String)
 
 
 def incident_id(sensor: str, originator: str, opened_day: int) -> str:
@@ -109,11 +106,11 @@ class Tracker:
         self._tallies = dict(list(self._tallies.items())[-_TALLIED_DAYS:])
         self._unpublished_count, self._has_news = 0, False
 
-    def take_reports(self) -> pl.DataFrame:
-        """For a driver that stores nothing: the `id` and flow of each incident newly due to go out."""
+    def take_outgoing(self) -> list[dict[str, Any]]:
+        """For a driver that stores nothing: the `outgoing` of the news, which then counts as published."""
         news = self.news()
         self.mark_published()
-        return pl.from_dicts([due["flow"] for due in news.outgoing] if news else [], _REPORTS)
+        return news.outgoing if news else []
 
     def saved(self) -> dict[str, np.ndarray]:
         """Plain arrays for `restore`. The news is not among them: publish it first."""
