@@ -17,7 +17,7 @@ from zeek_bridge.evaluation.traffic.hosts import Hosts
 from zeek_bridge.evaluation.traffic.streams import Signature, Stream
 from zeek_bridge.evaluation.traffic.worlds import TROJAN
 from zeek_bridge.incidents.casefile import Casefile
-from zeek_bridge.learning.guests import FIRST_SAY
+from zeek_bridge.learning.guests.guest import FIRST_SAY
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.members import read_member, write_member
 

@@ -10,11 +10,11 @@ import pytest
 from tests.learning.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES
-from zeek_bridge.learning.guests import FIRST_SAY, Guest
+from zeek_bridge.learning.guests.guest import FIRST_SAY, Guest
+from zeek_bridge.learning.guests.perceptron import Perceptron
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.papers.half_space import HalfSpaceTrees
 from zeek_bridge.learning.papers.members import model_of, published_learner
-from zeek_bridge.learning.perceptron import Perceptron
 from zeek_bridge.learning.trees import LEAF, NODE, TreeSum, stump
 from zeek_bridge.store.members import MAX_BYTES, MAX_DEPTH, MAX_TREES, read_member
 from zeek_bridge.store.models import DamagedModel, read_model, write_model

@@ -10,8 +10,8 @@ import polars as pl
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.casefile import Casefile
-from zeek_bridge.learning.candidates import f1, hold_contest
 from zeek_bridge.learning.evidence import Evidence
+from zeek_bridge.learning.guests.candidates import f1, hold_contest
 from zeek_bridge.learning.papers.examples import Examples, label
 from zeek_bridge.learning.verdicts import REJECTED
 from zeek_bridge.store.folder import StateFolder

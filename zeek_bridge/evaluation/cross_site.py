@@ -15,8 +15,8 @@ from zeek_bridge.evaluation.tally import figures, share
 from zeek_bridge.evaluation.teacher import Teacher
 from zeek_bridge.evaluation.traffic import DAY
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.learning.candidates import Contest, f1, hold_contest
-from zeek_bridge.learning.guests import MAX_GUESTS, Guest, say_of
+from zeek_bridge.learning.guests.candidates import Contest, f1, hold_contest
+from zeek_bridge.learning.guests.guest import MAX_GUESTS, Guest, say_of
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.papers.examples import Examples
 from zeek_bridge.learning.verdicts import ATTACK

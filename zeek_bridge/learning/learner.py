@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.learning.evidence import MAX_HITS, MAX_SAMPLE, Evidence
-from zeek_bridge.learning.guests import Guest, say_of
-from zeek_bridge.learning.hosting import learn_beside
+from zeek_bridge.learning.guests.guest import Guest, say_of
+from zeek_bridge.learning.guests.hosting import learn_beside
 from zeek_bridge.learning.keeper import Keeper, Unwatched
 from zeek_bridge.learning.method import Assignment, Guidance, Map, Method, Outcome
 from zeek_bridge.learning.model import Model

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from zeek_bridge.features.keys import Keys
 from zeek_bridge.features.table import FLOW_WIDTH, Codes
 from zeek_bridge.learning.bayes import BayesLeaves, add_confidence
-from zeek_bridge.learning.guests import Guest, guest_votes
+from zeek_bridge.learning.guests.guest import Guest, guest_votes
 from zeek_bridge.learning.likeness import PORT, Precedents, first_near
 from zeek_bridge.learning.trees import BLOCK, Trees, TreeSum, stump, walk
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.learning.evidence import Evidence
-from zeek_bridge.learning.guests import Guest, guest_votes
+from zeek_bridge.learning.guests.guest import Guest, guest_votes
 from zeek_bridge.learning.lesson import Lesson
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.verdicts import ATTACK

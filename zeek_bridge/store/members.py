@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.learning.guests import MAX_GUESTS, Guest
+from zeek_bridge.learning.guests.guest import MAX_GUESTS, Guest
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.trees import LEAF, TreeSum
 from zeek_bridge.store.folder import durable_file

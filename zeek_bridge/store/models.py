@@ -12,10 +12,10 @@ import numpy as np
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FLOW_WIDTH
 from zeek_bridge.learning.bayes import BayesLeaves
-from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.guests.guest import Guest
+from zeek_bridge.learning.guests.perceptron import Perceptron
 from zeek_bridge.learning.likeness import Precedents
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, KEPT_VERSIONS, Gate, Members, Model
-from zeek_bridge.learning.perceptron import Perceptron
 from zeek_bridge.learning.trees import Trees, TreeSum, is_array
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 from zeek_bridge.store.folder import StateFolder, durable_file

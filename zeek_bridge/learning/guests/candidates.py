@@ -11,9 +11,9 @@ import numpy as np
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES, INDEX, Codes, Group, columns
-from zeek_bridge.learning.guests import Classifier, Guest
+from zeek_bridge.learning.guests.guest import Classifier, Guest
+from zeek_bridge.learning.guests.perceptron import Perceptron
 from zeek_bridge.learning.papers.examples import Examples
-from zeek_bridge.learning.perceptron import Perceptron
 from zeek_bridge.learning.trees import TreeSum, breadth_first
 
 # Context and direction describe the network as much as the flow, and NetFlow has neither.

@@ -6,9 +6,9 @@ import pytest
 from tests.learning.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES
-from zeek_bridge.learning import candidates
-from zeek_bridge.learning.candidates import PORTABLE, as_arrays, f1, fit, hold_contest, inputs, split
-from zeek_bridge.learning.guests import Guest
+from zeek_bridge.learning.guests import candidates
+from zeek_bridge.learning.guests.candidates import PORTABLE, as_arrays, f1, fit, hold_contest, inputs, split
+from zeek_bridge.learning.guests.guest import Guest
 from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.papers.examples import Examples
 from zeek_bridge.learning.verdicts import ATTACK

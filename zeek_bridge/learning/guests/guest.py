@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import Codes
-from zeek_bridge.learning.perceptron import Perceptron
+from zeek_bridge.learning.guests.perceptron import Perceptron
 from zeek_bridge.learning.trees import TreeSum
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 

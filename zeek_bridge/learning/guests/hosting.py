@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from zeek_bridge.learning import trial
-from zeek_bridge.learning.guests import FIRST_SAY, Guest
+from zeek_bridge.learning.guests.guest import FIRST_SAY, Guest
 from zeek_bridge.learning.lesson import Lesson
 from zeek_bridge.learning.method import Assignment, Method, Outcome
 from zeek_bridge.learning.model import Model
