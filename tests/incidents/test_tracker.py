@@ -19,6 +19,7 @@ from tests.incidents.desk import (
 from zeek_bridge.incidents import ledger, publishing, rulings, store
 from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.incidents.tracker import KEPT_PER_DAY, Tracker
+from zeek_bridge.store.disk import make_room
 
 
 @pytest.mark.parametrize(
@@ -187,3 +188,11 @@ def test_a_driver_without_a_state_takes_each_report_once(desk):
     outgoing = desk.add([flow(0), flow(1)]).tracker.take_outgoing()
     assert [due["flow"]["uid"] for due in outgoing] == [flow(0)["uid"]]
     assert not desk.tracker.take_outgoing()
+
+
+def test_an_open_incident_that_was_pruned_comes_back_with_any_flow(desk):
+    desk.add([flow(0), flow(1)]).publish().db.execute("DELETE FROM incidents")
+    (incident,) = desk.add([flow(2, resp_p=23)]).incidents()
+    assert (incident["flows"], incident["typical"]["resp_p"]) == (3, 23)
+    make_room(desk.folder, 0, set())
+    assert desk.incidents() == [incident]

@@ -92,7 +92,8 @@ def describe(db: sqlite3.Connection, row: sqlite3.Row) -> Incident:
         "level": LEVELS[row["level"]],
         "signatures": signatures,
         "suricata_alerted": bool(signatures),
-        "typical": _typical(samples_of(db, row["id"], fair=True)),
+        # One that was pruned while still open may have come back without a fair sample.
+        "typical": _typical(samples_of(db, row["id"], fair=True) or samples_of(db, row["id"])),
     }
 
 

@@ -57,7 +57,8 @@ def _thin_incidents(db: sqlite3.Connection, excess: float) -> int:
         """DELETE FROM incident_flows WHERE rowid IN (
             SELECT id FROM (
                 SELECT rowid AS id, sum(length(flow)) OVER (ORDER BY rowid) - length(flow) AS freed
-                FROM incident_flows WHERE place > 0
+                FROM incident_flows AS flows
+                WHERE place > (SELECT min(place) FROM incident_flows WHERE incident = flows.incident)
             ) WHERE freed < ?
         )""",
         (excess,),
