@@ -203,11 +203,14 @@ def test_standard_input_of_another_kind_is_refused(stdin):
         Reader("-", follow=False).numbers()
 
 
+# Not ru_maxrss, which starts at the peak of the process that runs the tests.
 MEASURED_READ = """
-import resource, sys
+import re, sys
 from tests.sensors.reading import Reader
 reader = Reader(sys.argv[1], follow=False)
-print(*reader.numbers(), reader.gaps, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1 << 20)
+numbers = reader.numbers()
+peak_kb = int(re.search("VmHWM:(.+)kB", open("/proc/self/status").read())[1])
+print(*numbers, reader.gaps, peak_kb < 1 << 20)
 """
 
 
@@ -220,7 +223,7 @@ def bomb(filling):
     return lambda log: append(log, gzip.compress(tsv(1)) + gzip.compress(filling * (1 << 24)) * 1000)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("write", "expected"),
     [
