@@ -17,17 +17,27 @@ def test_the_commands_lead_from_archives_to_a_running_daemon(tmp_path):
     for log, place in ((logs.zeek, "opt/zeek/logs/current"), (logs.eve, "var/log/suricata")):
         (tmp_path / place).mkdir(parents=True)
         log.rename(tmp_path / place / log.name)
-    state, lines = tmp_path / "state", re.findall(r"^zeek-bridge (.+)", (ROOT / "README.md").read_text(), re.M)
-    commands = {words[0]: words for words in (shlex.split(line.replace(" /", f" {tmp_path}/"), True) for line in lines)}
+    state, lines = (
+        tmp_path / "state",
+        re.findall(r"^zeek-bridge (.+)", (ROOT / "README.md").read_text(), re.M),
+    )
+    commands = {
+        words[0]: words
+        for words in (shlex.split(line.replace(" /", f" {tmp_path}/"), True) for line in lines)
+    }
     environment = os.environ | {"ZEEK_BRIDGE_STATE": str(state)}
 
     def run(name):
-        return subprocess.run([*COMMAND, *commands.pop(name)], env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            [*COMMAND, *commands.pop(name)], env=environment, capture_output=True, text=True
+        )
 
     assert f"Zeek: {tmp_path}" in run("doctor").stdout
     assert run("replay").returncode == 0
-    assert "critical" in run("incidents").stdout
-    with subprocess.Popen([*COMMAND, *commands.pop("run")], env=environment, stderr=subprocess.PIPE) as daemon:
+    assert "Model only" in run("incidents").stdout
+    with subprocess.Popen(
+        [*COMMAND, *commands.pop("run")], env=environment, stderr=subprocess.PIPE
+    ) as daemon:
         try:
             assert b"following" in daemon.stderr.readline()
             wait_for(lambda: status_of(state)["running"])

@@ -3,6 +3,7 @@ import pytest
 
 from tests.drivers.processes import status_of
 from tests.drivers.worlds import evidence_in, replayed
+from zeek_bridge.drivers.replay import replay
 from zeek_bridge.drivers.requests import ask
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import HOUR, START, write_logs
@@ -15,6 +16,15 @@ def test_update_learns_what_is_due_and_then_has_nothing_to_do(state, command):
     assert status_of(state)["model_version"] == report["version"]
     again = command("update")
     assert (again["changed"], again["version"], again["new_hits"]) == (False, report["version"], 0)
+
+
+def test_update_keeps_to_the_settings_of_the_last_run(state, later_logs, command):
+    replay(Settings(zeek=[str(later_logs.zeek)], eve=[str(later_logs.eve)], state=state, label_delay="9d"))
+    waiting = status_of(state)["hits_waiting"]
+    command("update")
+    assert status_of(state)["hits_waiting"] == waiting > 0
+    ask(Settings(state=state, label_delay=0), "update")
+    assert status_of(state)["hits_waiting"] < waiting
 
 
 def test_a_rollback_outlasts_scheduled_updates_until_the_next_update_command(state, later_logs, command):

@@ -56,6 +56,12 @@ def test_a_repeated_alert_counts_once_and_stays_as_old_as_it_was(flows):
     assert len(again.add([], [hits_on(flows, [5], alerts=[78], signature_id=2)]).hits) == 2
 
 
+def test_an_episode_keeps_a_few_hits_and_the_count_of_all(flows):
+    rows = np.flatnonzero(flows.episode == flows.episode[flows.rank.argmax()]).tolist()
+    hits = Evidence().add([], [hits_on(flows, rows[:6])]).add([], [hits_on(flows, rows[6:])]).hits
+    assert (len(hits), hits["hit_flows"].sum()) == (evidence.MAX_HITS_PER_EPISODE, len(rows))
+
+
 def test_a_better_match_replaces_the_earlier_one(flows):
     corrected = Evidence().add([], [hits_on(flows, [5], alerts=[1]), hits_on(flows, [9], alerts=[1])])
     assert corrected.hits["uid"].to_list() == [flows.flows["uid"][9]]

@@ -38,6 +38,17 @@ log = logging.getLogger(__name__)
 
 OnScores = Callable[[Observations, Scores, int], None]  # The third argument is the model version.
 
+# The settings that decide what a state keeps and learns.
+_LASTING = {
+    "sensitivity",
+    "label_delay",
+    "update_every",
+    "keep_evidence",
+    "max_disk",
+    "daily_budget",
+    "method",
+}
+
 
 class _Saving(NamedTuple):
     """How things stood when a checkpoint was taken."""
@@ -69,10 +80,15 @@ class Session:
     @classmethod
     @contextmanager
     def open(cls, settings: Settings, *, create: bool = True) -> Iterator[Self]:
-        """Locks the state. Leaving without an exception saves it."""
+        """Locks the state. Leaving without an exception saves it.
+
+        Without `create`, this is a visit to a state that another command runs, on that command's settings.
+        """
         policy, is_new = Policy.load(settings.policy), not os.path.lexists(settings.state.expanduser())
         with StateFolder(settings.state, create=create) as folder:
             folder.lock()
+            if not create:
+                settings = _as_last_run(settings, folder)
             check_sinks(settings)
             folder.put("live_summary", None)
             folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
@@ -164,6 +180,7 @@ class Session:
             saving.facts["counts"]["tables_unsaved"] = saving.summary["tables_unsaved"] = total
             self.positions.write(saving.positions)
             self.folder.put("summary", saving.summary)
+            self.folder.put("settings", pipeline.settings.model_dump(mode="json", include=_LASTING))
             for period in pipeline.periods[: saving.periods]:
                 history.record_period(db, period.end, period.model_version, period.counts)
             for at, update in pipeline.updates[: saving.updates]:
@@ -207,3 +224,9 @@ class Session:
 
     def _stored_method(self) -> Method | None:
         return snapshot.unpickled(self._pickled_method) if self._pickled_method else None
+
+
+def _as_last_run(settings: Settings, folder: StateFolder) -> Settings:
+    """Left at their defaults, these could discard evidence that the daemon was told to keep."""
+    stored = folder.get("settings", {})
+    return settings.model_copy(update={key: stored[key] for key in stored.keys() - settings.model_fields_set})

@@ -28,7 +28,7 @@ HALF_LIFE_S = 30 * 86400
 # `age_s` is the time of traffic seen since the row fell due, and negative until then.
 _KEPT = {"chance": pl.Float64, "age_s": pl.Float64}
 SAMPLE = extended(OBSERVED, verdict=pl.UInt8, **_KEPT)  # The verdict on arrival, never a label.
-HITS = extended(MATCHES, **_KEPT)
+HITS = extended(MATCHES, hit_flows=pl.UInt32, **_KEPT)  # An episode's first row counts those not kept too.
 SIGNATURES = pl.Schema({"signature_id": pl.Int64, "onset": pl.Float64})  # When each first hit a flow.
 
 IS_DUE = pl.col("age_s") >= 0
@@ -58,17 +58,16 @@ class Evidence:
             # Rows are wide and a storm brings many repeats, so they are chosen by their keys and copied once.
             every = pl.concat([merged, *hits])
             keys = (
-                every.select("alert", "uid", "signature_id", "episode", "end", "age_s")
+                every.select("alert", "uid", "signature_id", "episode", "end", "age_s", "hit_flows")
                 .with_row_index()
                 .filter(_is_latest_match())
                 .sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
                 .filter(pl.struct("uid", "signature_id").hash().is_first_distinct())
             )
-            order = pl.int_range(pl.len()).over(pl.struct("episode", "signature_id").hash())
             onsets = pl.concat([signatures, keys.select("signature_id", onset="end")])
             signatures = onsets.group_by("signature_id").min().sort("signature_id")
-            rows = keys.filter(order < MAX_HITS_PER_EPISODE)["index"]
-            merged = every.select(pl.all().gather(rows)).rechunk()
+            rows = _first_of_each_episode(keys)
+            merged = every.select(pl.all().gather(rows["index"])).with_columns(rows["hit_flows"]).rechunk()
         return Evidence(pl.concat([self.sample, *sample], rechunk=True), merged, signatures)
 
     def mature(self, horizon: float, traffic_s: float, max_age_s: float) -> "Evidence":
@@ -98,6 +97,17 @@ class Evidence:
         return Evidence(self.sample, hits, _still_hitting(self.signatures, hits))
 
 
+def _first_of_each_episode(hits: pl.DataFrame) -> pl.DataFrame:
+    order, count = pl.col("order"), pl.col("hit_flows")
+    surplus = (count * (order >= MAX_HITS_PER_EPISODE)).sum().over("group")
+    return (
+        hits.with_columns(group=pl.struct("episode", "signature_id").hash())
+        .with_columns(order=pl.int_range(pl.len()).over("group"))
+        .with_columns(hit_flows=count + surplus * (order == 0))
+        .filter(order < MAX_HITS_PER_EPISODE)
+    )
+
+
 def _still_hitting(signatures: pl.DataFrame, hits: pl.DataFrame) -> pl.DataFrame:
     return signatures.filter(pl.col("signature_id").is_in(hits["signature_id"].unique().implode()))
 
@@ -108,7 +118,7 @@ def _is_latest_match() -> pl.Expr:
 
 
 def as_hits(matches: pl.DataFrame, chance: pl.Series | float = 1.0, *, due: bool = False) -> pl.DataFrame:
-    return matches.with_columns(chance=chance, age_s=0.0 if due else -1.0)
+    return matches.with_columns(hit_flows=pl.lit(1, pl.UInt32), chance=chance, age_s=0.0 if due else -1.0)
 
 
 class Sampler:

@@ -30,14 +30,15 @@ class Examples(NamedTuple):
         # No signature crowds out the others: beyond the typical one's, its weight grows by the root.
         totals = np.add.reduceat(weight, starts[:-1])
         weight /= np.repeat(np.sqrt(totals / np.median(totals)).clip(1), np.diff(starts))
-        ages = (rows["age_s"].to_numpy() for rows in (lesson.sample_rows, lesson.hit_rows))
-        quiet = np.flatnonzero(sample.quiet)
+        sample_ages, hit_ages = (rows["age_s"].to_numpy() for rows in (lesson.sample_rows, lesson.hit_rows))
+        # Strays hit most episodes of a busy enough channel, which must stay in the quiet class all the same.
+        quiet, strays = np.flatnonzero(sample.quiet), np.flatnonzero(hits.credit == 0)
         return cls(
-            np.vstack([sample.codes[quiet], hits.codes]),
-            np.concatenate([sample.influence[quiet], weight]),
-            np.concatenate([sample.episode[quiet], hits.episode]),
-            np.concatenate([next(ages)[quiet], next(ages)]),
-            len(quiet),
+            np.vstack([sample.codes[quiet], hits.codes[strays], hits.codes]),
+            np.concatenate([sample.influence[quiet], hits.influence[strays], weight]),
+            np.concatenate([sample.episode[quiet], hits.episode[strays], hits.episode]),
+            np.concatenate([sample_ages[quiet], hit_ages[strays], hit_ages]),
+            len(quiet) + len(strays),
         )
 
     def balanced_draw(

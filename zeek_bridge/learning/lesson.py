@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from zeek_bridge.features.keys import number_distinct
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX, Codes
-from zeek_bridge.learning.evidence import FADE, IS_DUE, Evidence, flows_represented
+from zeek_bridge.learning.evidence import FADE, IS_DUE, MAX_HITS_PER_EPISODE, Evidence, flows_represented
 from zeek_bridge.learning.strays import Floats, Numbers, Rows, estimate_strays
 
 HOST_EPISODES = 4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
@@ -47,7 +47,7 @@ class Hits(NamedTuple):
     episode: Numbers  # The rest describes this signature's hits on the row's whole episode:
     episodes: Floats  # how many episodes they stand for,
     episode_hits: Floats  # how many hits,
-    seen: Floats  # and how many were really seen, faded.
+    seen: Floats  # and how many rows that rests on, faded.
 
 
 class Signatures(NamedTuple):
@@ -71,7 +71,7 @@ class Lesson:
     def of(cls, evidence: Evidence) -> "Lesson | None":
         """None until there are both hits and a sample."""
         sample_rows = _due(evidence.sample, size=flows_represented()).sort("episode", maintain_order=True)
-        alerted = _due(evidence.hits, "signature_id", "signature")
+        alerted = _due(evidence.hits, "signature_id", "signature", "hit_flows")
         if sample_rows.is_empty() or alerted.is_empty():
             return None
         hit_rows = _spread_over_episodes(alerted, sample_rows)
@@ -83,8 +83,8 @@ class Lesson:
         def both(name: str) -> np.ndarray:
             return np.concatenate([sample_rows[name].to_numpy(), hit_rows[name].to_numpy()])
 
-        episode, behaviour, host = (
-            number_distinct(both(name))[0] for name in ("episode", "behaviour", "host")
+        episode, behaviour, host, channel = (
+            number_distinct(both(name))[0] for name in ("episode", "behaviour", "host", "channel")
         )
         size, fade, chance = both("size"), both("fade"), both("chance")
         weight = fade / chance
@@ -93,7 +93,7 @@ class Lesson:
         side = 2 * episode + (np.arange(len(size)) >= len(sample_rows))
         shares = flows / _sums(side, size, side)
         quiet = _sums(episode[hit], size[hit], episode[sampled]) == 0
-        inbound = np.concatenate([_is_inbound(sample_codes), _is_inbound(hit_codes)])
+        inbound = np.concatenate([is_inbound(sample_codes), is_inbound(hit_codes)])
         influence = _capped(np.concatenate([shares[sampled] * quiet, shares[hit]]), host, inbound)
 
         def unseen(amounts: Floats) -> Floats:
@@ -106,7 +106,7 @@ class Lesson:
         onsets = known["onset"].to_numpy()[np.searchsorted(known["signature_id"].to_numpy(), ids)]
         end, whole, hits = both("end")[sampled], episode[sampled], hit_rows["hits"].to_numpy()
         sample_totals, hit_totals = (
-            Rows(behaviour[part], flows[part], shares[part]) for part in (sampled, hit)
+            Rows(behaviour[part], channel[part], flows[part], shares[part]) for part in (sampled, hit)
         )
         strays = estimate_strays(sample_totals, end, hit_totals, starts, onsets)
         return cls(
@@ -131,7 +131,7 @@ class Lesson:
                 episode=episode[hit],
                 episodes=weight[hit],
                 episode_hits=weight[hit] * hits,
-                seen=fade[hit] * hits,
+                seen=fade[hit] * np.minimum(hits, MAX_HITS_PER_EPISODE),
             ),
             Signatures(ids, starts, onsets, strays.rates, strays.counts, strays.noisy),
         )
@@ -142,13 +142,21 @@ class Lesson:
 
 def _due(rows: pl.DataFrame, *columns: str, **more: pl.Expr) -> pl.DataFrame:
     host = pl.col("orig_h").hash() ^ pl.col("behaviour")
-    return rows.lazy().filter(IS_DUE).select(*_COLUMNS, *columns, **more, fade=FADE, host=host).collect()
+    channel = pl.struct("orig_h", "resp_h", "resp_p").hash()
+    return (
+        rows.lazy()
+        .filter(IS_DUE)
+        .select(*_COLUMNS, *columns, **more, fade=FADE, host=host, channel=channel)
+        .collect()
+    )
 
 
 def _spread_over_episodes(alerted: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
     """Shares each episode's `hits` among its flows, since a thresholded rule picks one of them by chance."""
     group = pl.struct("episode", "signature_id").hash()
-    alerted = alerted.with_columns(hits=pl.len().over(group).cast(pl.Float64), size=1.0, alerted=True)
+    alerted = alerted.with_columns(
+        hits=pl.col("hit_flows").sum().over(group).cast(pl.Float64), size=1.0, alerted=True
+    ).drop("hit_flows")
     episodes = alerted.filter(group.is_first_distinct())
     mates = (
         sample.drop("chance", "fade")
@@ -167,13 +175,13 @@ def _spread_over_episodes(alerted: pl.DataFrame, sample: pl.DataFrame) -> pl.Dat
     )
 
 
-def _is_inbound(codes: Codes) -> NDArray[np.bool_]:
+def is_inbound(codes: Codes) -> NDArray[np.bool_]:
     return codes[:, INDEX["local_orig"]] < codes[:, INDEX["local_resp"]]
 
 
 def _capped(episodes: Floats, host: Numbers, inbound: NDArray[np.bool_]) -> Floats:
-    """Lists of hostile sources hit all of a stranger's flows or none, so his thousandth quiet episode says
-    no more than his first. A local host's long quiet history is what normal is made of."""
+    """Lists of hostile sources hit all of a stranger's flows or none, so its thousandth quiet episode says
+    no more than its first. A local host's long quiet history is what normal is made of."""
     busy = _sums(host, episodes, host)
     return episodes / np.where(inbound, 1 + busy / STRANGER_EPISODES, np.sqrt(1 + busy / HOST_EPISODES))
 

@@ -14,9 +14,10 @@ from zeek_bridge.learning.evidence import Evidence, as_hits
 from zeek_bridge.learning.examples import Examples
 from zeek_bridge.learning.forest import grow_tree
 from zeek_bridge.learning.lesson import Lesson
-from zeek_bridge.learning.likeness import UNIT, Precedents, cover, neighbours
+from zeek_bridge.learning.likeness import Precedents
 from zeek_bridge.learning.method import BY_ANALYST, Assignment, Outcome
-from zeek_bridge.learning.model import BEHAVIOUR_CELLS, Gate, Members, Model, behaviour_cells
+from zeek_bridge.learning.model import Gate, Members, Model
+from zeek_bridge.learning.novelty import build_gate
 from zeek_bridge.learning.precedents import find_precedents
 from zeek_bridge.learning.rates import leaf_confidence
 from zeek_bridge.learning.streams import StreamLearner
@@ -35,15 +36,7 @@ STREAM_DRAW = 48  # Rows of each class at each update.
 STREAM_SAY = 0.4  # At best, beside a forest's 1: an early split that proves wrong is never taken back.
 ACCEPT_AT = (0.5, 0.5)  # The confidence at which a member votes NORMAL, and ATTACK.
 LEAST_SHARE = 0.2  # Of attacks in a region, at the default sensitivity. The extremes treble it, or third it.
-
-# Known attacks are kept GRAIN apart. One reaches further the more it has around it: varied attacks have
-# unseen kin, whereas a channel that never varies says nothing of flows that differ from it.
-MAX_KNOWN_ATTACKS = 512
-GRAIN, NEIGHBOURHOOD = int(1.5 * UNIT), 10 * UNIT
-REACH_PER_DOUBLING = 1.3 * UNIT
-# Signatures take days to be written, so a new behaviour is not called normal at once. To a young sensor
-# everything is new, so this probation grows with the evidence.
-YOUNG_S, MAX_PROBATION_S = 3 * 86400, 5 * 86400
+LEAST_CREDIT = 0.25  # Of a hit, to be taken for a known attack.
 
 Grown = tuple[list[np.ndarray], StreamLearner | None]  # A member's trees, and what goes on learning.
 
@@ -56,18 +49,21 @@ class Pool:
 
     def learn(self, assignment: Assignment) -> Outcome:
         evidence = _apply_rulings(assignment.evidence, assignment.rulings)
-        lesson, held_back = trial.hold_back(evidence)
+        ruled = assignment.rulings["episode"]  # An analyst's label is for learning from, and at once.
+        lesson, held_back = trial.hold_back(evidence, ruled)
         if noisy := lesson.noisy_signatures() if lesson else ():
-            lesson, held_back = trial.hold_back(evidence.without_hits(pl.col("signature_id").is_in(noisy)))
+            lesson, held_back = trial.hold_back(
+                evidence.without_hits(pl.col("signature_id").is_in(noisy)), ruled
+            )
         if lesson is None:
             return Outcome(None, "no labels to learn from", noisy)
 
         model = self._earn_say(self._grow(lesson, assignment), held_back or lesson)
         flagged = model.score(lesson.hits.codes, lesson.hit_rows["behaviour"].to_numpy()).verdicts == ATTACK
         # A stray on busy benign traffic may share a leaf with attacks, but must not vouch for its kind.
-        attacks = flagged & (lesson.hits.credit > 0.5)
+        attacks = flagged & (lesson.hits.credit > LEAST_CREDIT)
         precedents, sighted = find_precedents(lesson, assignment.rulings)
-        model = replace(model, gate=self._gate(lesson, attacks), precedents=precedents)
+        model = replace(model, gate=build_gate(lesson, attacks, self._random), precedents=precedents)
 
         if held_back and assignment.current and (fault := trial.fault(model, assignment.current, held_back)):
             return Outcome(None, fault, noisy)
@@ -104,17 +100,6 @@ class Pool:
         at_best = np.repeat([STREAM_SAY, 1.0], [len(STREAMS), len(FORESTS)])
         standing = (self._standing + 1e-9) / (self._standing.max() + 1e-9)
         return (at_best * (standing**2 + 1e-3)).astype(np.float32)
-
-    def _gate(self, lesson: Lesson, attacks: NDArray[np.bool_]) -> Gate:
-        familiar = np.zeros(BEHAVIOUR_CELLS, np.bool_)
-        ages = lesson.sample_rows["age_s"].to_numpy()
-        probation_s = np.clip((ages.max() - YOUNG_S) / 2, 0, MAX_PROBATION_S)
-        familiar[behaviour_cells(lesson.sample_rows["behaviour"].to_numpy()[ages >= probation_s])] = True
-        # Shuffled, the commonest attacks tend to come first, where the kernel finds them soonest.
-        shuffled = self._random.permutation(np.flatnonzero(attacks))
-        known = cover(lesson.hits.codes[shuffled], GRAIN, MAX_KNOWN_ATTACKS)
-        reach = GRAIN + REACH_PER_DOUBLING * np.log2(neighbours(known, NEIGHBOURHOOD))
-        return Gate(known, reach.astype(np.int32), familiar)
 
 
 def _teachers(lesson: Lesson, learned: NDArray[np.bool_]) -> dict[int, str]:

@@ -113,7 +113,7 @@ def _weigh_signatures(
                 own.episodes += first * hits.episodes[hit]
                 own.hits += first * hits.episode_hits[hit]
                 own.seen += first * hits.seen[hit]
-                own.influence += hits.influence[hit]
+                own.influence += hits.influence[hit] * (hits.credit[hit] > 0)
 
         # Where the signature fires beyond chance, the share of episodes that it hits is its coverage.
         covered, total = 0.0, 1e-9

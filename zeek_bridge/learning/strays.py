@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 # Until shown otherwise, a signature strays on one flow in a thousand.
 PRIOR_HITS, PRIOR_FLOWS = 1.0, 1000.0
 MIN_FLOWS = 20  # A behaviour with fewer says too little.
-MAX_FLOWS = 2000  # One with more counts as if it had this many.
+MAX_FLOWS, MAX_SHARE = 2000, 0.05  # One counts for at most this many, or this share of all if that is more.
+HIGHEST_RATE = 0.012  # Unless most behaviours are hit more often, one that is is taken for an attack.
 MIN_BEHAVIOURS = 8  # With fewer, most of them may well be attacks.
 NOISY_RATE, NOISY_EPISODES = 0.05, 0.5  # Shares of ordinary flows, or episodes, that no useful rule hits.
+# Luck evens out as a channel's hits mount up, but an error in the rate does not. So they need a margin.
+MANY_HITS, MARGINS = (20, 65), (1.0, 2.5)
 NEW_SHARE = 0.25  # A signature is new while it has seen less of the evidence than this.
 
 Floats = NDArray[np.float64]
@@ -20,6 +23,7 @@ Numbers = NDArray[np.int32]
 
 class Rows(NamedTuple):
     behaviour: Numbers
+    channel: Numbers  # Originator, responder and port.
     flows: Floats  # How many each row stands for,
     episodes: Floats  # and how many episodes.
 
@@ -41,23 +45,31 @@ def estimate_strays(
     count, cells = len(onsets), max(sample.behaviour.max(), hits.behaviour.max()) + 1
     strays = Strays(np.empty(count), np.empty(count), np.empty(count, np.bool_), np.empty(len(hits.flows)))
     flows, episodes, all_flows = np.zeros(cells), np.zeros(cells), sample.flows.sum()
+    channel_flows = np.zeros(max(sample.channel.max(), hits.channel.max()) + 1)
     latest_first, counted = np.argsort(-ends), 0
     reached = np.searchsorted(-ends[latest_first], -onsets, side="right")
     for signature in np.argsort(-onsets):
         rows, counted = latest_first[counted : reached[signature]], reached[signature]
         np.add.at(flows, sample.behaviour[rows], sample.flows[rows])
         np.add.at(episodes, sample.behaviour[rows], sample.episodes[rows])
+        np.add.at(channel_flows, sample.channel[rows], sample.flows[rows])
         own = slice(starts[signature], starts[signature + 1])
-        behaviours = hits.behaviour[own]
+        behaviours, channels = hits.behaviour[own], hits.channel[own]
         hit_flows, hit_episodes = (
-            np.bincount(behaviours, each[own], cells) for each in (hits.flows, hits.episodes)
+            np.bincount(behaviours, each[own], cells).astype(float) for each in (hits.flows, hits.episodes)
         )
         rate, strays.counts[signature] = _background(hit_flows, flows)
         strays.rates[signature] = rate
-        strays.credit[own] = (1 - rate * flows[behaviours] / hit_flows[behaviours]).clip(0)
+        # A busy channel spreads over many behaviours, some of which will draw extra strays by luck.
+        channel_hits = np.bincount(channels, hits.flows[own])[channels]
+        flows_per_hit = np.maximum(
+            flows[behaviours] / hit_flows[behaviours],
+            channel_flows[channels] / channel_hits * np.interp(channel_hits, MANY_HITS, MARGINS),
+        )
+        strays.credit[own] = (1 - rate * flows_per_hit).clip(0)
         strays.noisy[signature] = (
             rate > NOISY_RATE
-            or _is_common(NOISY_EPISODES, hit_episodes, episodes)  # Only a few hits of each are kept.
+            or _is_common(NOISY_EPISODES, hit_episodes, episodes)  # Thresholded, but no less noisy.
             or (flows.sum() < NEW_SHARE * all_flows and _is_everywhere(hit_flows, flows))
         )
     return strays
@@ -71,18 +83,24 @@ def _is_everywhere(hits: Floats, flows: Floats) -> bool:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _background(hits: Floats, flows: Floats) -> tuple[float, float]:
-    """The rate that the behaviours share, leaving out those hit far more often than it explains."""
+    """The rate that the behaviours share, leaving out those hit far more, or far less, than it explains.
+
+    It closes in from above. From below it would settle on the quietest behaviours and call the rest attacks.
+    """
     rate = PRIOR_HITS / PRIOR_FLOWS
     while _is_common(2 * rate, hits, flows):
         rate *= 2
-    for _ in range(5):
+    most_flows = max(MAX_FLOWS, MAX_SHARE * flows.sum())
+    for round in range(6):
         stray_hits, stray_flows = PRIOR_HITS, PRIOR_FLOWS
         for behaviour in range(len(flows)):
             expected = rate * flows[behaviour]
-            if flows[behaviour] >= MIN_FLOWS and hits[behaviour] <= 1 + 1.5 * expected + 2.5 * np.sqrt(
-                expected
-            ):
-                weight = min(1.0, MAX_FLOWS / flows[behaviour])
+            slack = 1 + 2.5 * np.sqrt(expected)
+            least, most = expected / 3 - slack, 1.75 * expected + slack
+            if round == 0:
+                least, most = 0, max(most, HIGHEST_RATE * flows[behaviour])
+            if flows[behaviour] >= MIN_FLOWS and least <= hits[behaviour] <= most:
+                weight = min(1.0, most_flows / flows[behaviour])
                 stray_hits += weight * hits[behaviour]
                 stray_flows += weight * flows[behaviour]
         rate = stray_hits / stray_flows

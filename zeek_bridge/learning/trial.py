@@ -17,11 +17,12 @@ TOLERANCE = 0.75  # A candidate needs this share of the current version's merit.
 _HELD_BACK = pl.col("age_s").is_between(0, RECENT_S) & (pl.col("episode") % 8 == 0)
 
 
-def hold_back(evidence: Evidence) -> tuple[Lesson | None, Lesson | None]:
+def hold_back(evidence: Evidence, spared: pl.Series) -> tuple[Lesson | None, Lesson | None]:
     """The lesson to learn from and, given enough hits, an eighth of the latest day's episodes as a trial."""
-    if evidence.hits.select(pl.col("episode").filter(_HELD_BACK).n_unique()).item() < MIN_HITS:
+    held = _HELD_BACK & ~pl.col("episode").is_in(spared.implode())
+    if evidence.hits.select(pl.col("episode").filter(held).n_unique()).item() < MIN_HITS:
         return Lesson.of(evidence), None
-    return Lesson.of(evidence.where(~_HELD_BACK)), Lesson.of(evidence.where(_HELD_BACK))
+    return Lesson.of(evidence.where(~held)), Lesson.of(evidence.where(held))
 
 
 def fault(candidate: Model, current: Model, trial: Lesson) -> str:
