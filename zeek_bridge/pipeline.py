@@ -28,7 +28,7 @@ from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.sensors.schema import ACTIVITY, EveBatch
 from zeek_bridge.settings import Settings
 
-MAX_AHEAD = 500_000  # Alerts stamped later than any flow yet. Past this, the earliest go to the matcher.
+MAX_AHEAD = 250_000  # Alerts stamped later than any flow yet. Past this, the earliest go to the matcher.
 MAX_PAUSE_S = 3600  # A longer silence in the logs ages evidence by no more than this, or one period.
 
 

@@ -14,7 +14,7 @@ def tune_runtime() -> None:
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # Imports make most of our objects, and none of those is garbage.
-    sys.setswitchinterval(0.0005)  # A thread back from a kernel should not wait 5 ms for the GIL.
+    sys.setswitchinterval(0.0002)  # A thread back from a kernel should not wait 5 ms for the GIL.
     atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
 
     # One thread allocates a batch and another frees it. The next batch should get that memory, which

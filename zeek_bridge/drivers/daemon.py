@@ -1,10 +1,10 @@
 """Follows the logs until told to stop."""
 
+import ctypes
 import json
 import logging
 import signal
 import sqlite3
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -28,8 +28,7 @@ SAVE_BYTES_PER_S = 100_000
 TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
 DISK_RETRY_S = 1
-# An update's Python code yields the interpreter this often. Scoring needs it back after every polars call.
-SWITCH_INTERVAL_S = 0.0002
+TRIM_S = 5  # How often freed memory goes back to the system.
 
 # Only a restart changes these.
 FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kafka_properties", "registry")
@@ -47,6 +46,7 @@ class Daemon:
         open_session: Callable[[Settings], AbstractContextManager[Session]] = Session.open,
     ) -> None:
         self._load_settings, self._open_session = load_settings, open_session
+        self._trimmed_at = 0.0
         self._stopping = self._reloading = False
         self._saved_at = time.monotonic()
         self._version = 0
@@ -59,7 +59,6 @@ class Daemon:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        sys.setswitchinterval(SWITCH_INTERVAL_S)
         settings = self._load_settings()
         with serving_metrics(settings), self._open_session(settings) as session:
             while not self._stopping:
@@ -155,6 +154,9 @@ class Daemon:
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
+        if now - self._trimmed_at >= TRIM_S:
+            _return_freed_memory()
+            self._trimmed_at = now
         if self._version != pipeline.learner.version:
             self._version = pipeline.learner.version
             log.info("model version %d is in use", self._version)
@@ -198,3 +200,9 @@ class Daemon:
             session.save()
             requests.reply(session.folder, answer.id, result=result)
             self._answering = self._answered = None
+
+
+def _return_freed_memory() -> None:
+    """glibc holds on to the holes that checkpoints and updates leave in its heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -12,7 +12,7 @@ from zeek_bridge.clock import SUSTAINED, Clock
 from zeek_bridge.features.observer import Described, Observer
 from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Source
 
-READ_AHEAD = 3  # Batches.
+READ_AHEAD = 2  # Batches.
 
 
 @dataclass(frozen=True)
