@@ -27,8 +27,8 @@ def _window(prefix: str, whose: str) -> list[Feature]:
         Feature(f"{prefix}_packets", Group.WINDOW, "packets", f"packets {whose} in 15 s"),
         Feature(f"{prefix}_packet_size", Group.WINDOW, "bytes", f"mean size of packets {whose} in 15 s"),
         Feature(f"{prefix}_packet_gap", Group.WINDOW, "ms", f"mean time between packets {whose} in 15 s"),
-        Feature(f"{prefix}_syns", Group.WINDOW, "flags", f"SYNs {whose} in 15 s"),
-        Feature(f"{prefix}_fins", Group.WINDOW, "flags", f"FINs {whose} in 15 s"),
+        Feature(f"{prefix}_syns", Group.WINDOW, "packets", f"SYNs {whose} in 15 s"),
+        Feature(f"{prefix}_fins", Group.WINDOW, "packets", f"FINs {whose} in 15 s"),
     ]
 
 
