@@ -59,7 +59,7 @@ class Pool:
             return Outcome(None, "no labels to learn from", noisy)
 
         model = self._earn_say(self._grow(lesson, assignment), held_back or lesson)
-        flagged = model.score(lesson.hits.codes, lesson.hit_rows["behaviour"].to_numpy()).verdicts == ATTACK
+        flagged = trial.verdicts_on_hits(model, lesson) == ATTACK
         # A stray on busy benign traffic may share a leaf with attacks, but must not vouch for its kind.
         attacks = flagged & (lesson.hits.credit > LEAST_CREDIT)
         precedents, sighted = find_precedents(lesson, assignment.rulings)

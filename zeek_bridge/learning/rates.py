@@ -39,7 +39,7 @@ _OWN = np.dtype([("episodes", "f8"), ("hits", "f8"), ("seen", "f8"), ("influence
 
 def leaf_confidence(trees: Trees, lesson: Lesson, least_share: float) -> NDArray[np.float32]:
     """For each node: in NORMAL and in ATTACK. At `least_share` of attacks, a region is called one."""
-    leaves = tally(trees, lesson)
+    leaves = _tally(trees, lesson)
     share = leaves["attacks"] / (leaves["hit"] + leaves["quiet"] + 1e-9)
     widespread = 1 - 1 / (1 + (share / least_share) ** 3)
     attack = widespread * _belief(leaves["surprise"])
@@ -48,7 +48,7 @@ def leaf_confidence(trees: Trees, lesson: Lesson, least_share: float) -> NDArray
     return np.column_stack([normal, attack]).astype(np.float32)
 
 
-def tally(trees: Trees, lesson: Lesson) -> np.ndarray:
+def _tally(trees: Trees, lesson: Lesson) -> np.ndarray:
     leaves, own = np.zeros(len(trees.nodes), _LEAF), np.zeros(len(trees.nodes), _OWN)
     leaves["surprise"], own["latest"] = -np.inf, -1
     hits, signatures, hit_leaves = lesson.hits, lesson.signatures, trees.leaves(lesson.hits.codes)

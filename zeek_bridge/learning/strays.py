@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 PRIOR_HITS, PRIOR_FLOWS = 1.0, 1000.0
 MIN_FLOWS = 20  # A behaviour with fewer says too little.
 MAX_FLOWS, MAX_SHARE = 2000, 0.05  # One counts for at most this many, or this share of all if that is more.
-HIGHEST_RATE = 0.012  # Unless most behaviours are hit more often, one that is is taken for an attack.
+HIGHEST_RATE = 0.012  # A behaviour hit more often is taken for an attack, unless most behaviours are.
 MIN_BEHAVIOURS = 8  # With fewer, most of them may well be attacks.
 NOISY_RATE, NOISY_EPISODES = 0.05, 0.5  # Shares of ordinary flows, or episodes, that no useful rule hits.
 # Luck evens out as a channel's hits mount up, but an error in the rate does not. So they need a margin.

@@ -33,10 +33,13 @@ def fault(candidate: Model, current: Model, trial: Lesson) -> str:
     return ""
 
 
+def verdicts_on_hits(model: Model, lesson: Lesson) -> NDArray[np.uint8]:
+    return model.score(lesson.hits.codes, lesson.hit_rows["behaviour"].to_numpy()).verdicts
+
+
 def model_merit(model: Model, trial: Lesson) -> float:
-    on_hits = model.score(trial.hits.codes, trial.hit_rows["behaviour"].to_numpy())
     on_sample = model.score(trial.sample.codes, trial.sample_rows["behaviour"].to_numpy())
-    return float(_merit(on_hits.verdicts, on_sample.verdicts, trial))
+    return float(_merit(verdicts_on_hits(model, trial), on_sample.verdicts, trial))
 
 
 def member_merits(model: Model, trial: Lesson) -> NDArray[np.float64]:
