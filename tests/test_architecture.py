@@ -12,7 +12,7 @@ PACKAGE = "zeek_bridge"
 
 # Each may import only those on earlier lines.
 LAYERS = (
-    "errors wording clock",
+    "errors wording clock instructions",
     "settings sensors",
     "features",
     "labels",

@@ -99,7 +99,7 @@ class _Describer(threading.local):
         self._observer = Observer()
 
     def describe(self, rows: pl.DataFrame) -> tuple[list[Described], pl.Series]:
-        flows, usable = convert(rows.lazy(), rows.schema, sensor="")
+        flows, usable = convert(rows, sensor="")
         return self._observer.describe(flows if usable.all() else flows.filter(usable)), usable
 
 

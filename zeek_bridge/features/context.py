@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.flow import FlowArrays
 from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.features.prefetch import prefetch
 from zeek_bridge.features.table import encode
+from zeek_bridge.instructions import prefetch
 
 WINDOW_S = 15
 EPISODE_S = 600
@@ -127,7 +127,7 @@ def _slot(table: np.ndarray, key: np.uint64) -> np.int64:
 @njit(inline="always")
 def _visit(table: np.ndarray, keys: Keys, i: int, end: float) -> tuple[np.record, np.float32, np.float32]:
     """Counts flow `i` in its entry. Returns that, its idle time, and the share of its counts that remains."""
-    prefetch(table, _slot(table, keys[min(i + _LOOK_AHEAD, len(keys) - 1)]), 2)  # type: ignore[call-arg]
+    prefetch(table, _slot(table, keys[min(i + _LOOK_AHEAD, len(keys) - 1)]), 2)
     tag, tick = np.uint32(keys[i] >> np.uint64(32)) | np.uint32(1), _ticks(end)
     slot = _slot(table, keys[i])
     first, second = table[slot], table[slot + 1]

@@ -1,7 +1,6 @@
 """Zeek's conn columns, however they are named and typed, as FLOWS."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 
 import polars as pl
@@ -38,21 +37,16 @@ def conform(frame: pl.DataFrame, sensor: str = "") -> pl.DataFrame:
 
     Rows that lack a usable time, uid or endpoint are dropped. Other unusable values become null.
     """
-    flows, usable = convert(frame.lazy(), frame.schema, sensor)
+    flows, usable = convert(frame, sensor)
     return flows.filter(usable)
 
 
 def convert(
-    table: pl.LazyFrame,
-    schema: Mapping[str, pl.DataType],
-    sensor: str,
-    unset: tuple[str, ...] = ("-", "(empty)"),
-    is_whole: pl.Expr | bool = True,
+    table: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)")
 ) -> tuple[pl.DataFrame, pl.Series]:
-    """Every row in the columns of FLOWS, and which of the rows are whole and usable."""
-    flows = table.select(*_expressions(tuple(schema.items()), sensor, unset), usable=is_whole)
-    converted = flows.with_columns(usable=_USABLE).collect()
-    usable = converted.drop_in_place("usable")
+    """Every row in the columns of FLOWS, and which of the rows are usable."""
+    converted = table.select(_expressions(tuple(table.schema.items()), sensor, unset))
+    usable = converted.select(_USABLE).to_series()
     # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
     icmp = (converted["proto"] == ICMP).arg_true()
     over_ipv6 = icmp.filter(converted["orig_h"].gather(icmp).str.contains(":", literal=True))
@@ -61,7 +55,7 @@ def convert(
     return converted, usable
 
 
-_USABLE = pl.all_horizontal("usable", pl.col(REQUIRED).is_not_null())
+_USABLE = pl.all_horizontal(pl.col(REQUIRED).is_not_null())
 
 
 @lru_cache(maxsize=64)

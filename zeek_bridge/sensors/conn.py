@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 import polars as pl
-from polars.exceptions import ComputeError
 
 from zeek_bridge.sensors.columns import (
     ENDPOINTS,
@@ -21,12 +20,12 @@ from zeek_bridge.sensors.columns import (
 )
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.header import Header
-from zeek_bridge.sensors.lines import as_plain_text, joined, json_lines, json_records, split_lines
+from zeek_bridge.sensors.lines import joined, json_lines, json_records, split_lines
 from zeek_bridge.sensors.schema import FLOWS, FlowBatch
+from zeek_bridge.sensors.tsv import Table
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
 
-_SURPLUS = "#surplus"  # A column after the last, which only two rows run together can fill.
 _LOG_NAME_KEYS = ("_path", "@stream")
 _SCOPE_SEPARATOR = re.compile(rb'"id([!#-/:-@^_|~]{1,3})orig_h"')
 _USUAL_OPENING = re.compile(rb'\{"ts":\d+\.\d+,"uid":"\w+","id\.orig_h"')
@@ -49,8 +48,8 @@ class ConnParser:
         self._bad_lines = 0
         frames = []
         for header, sections in groupby(self._sections(blocks), key=lambda section: section[0]):
-            rows = b"".join(rows for _, rows in sections)
-            frames.append(self._tsv(rows, header) if header else self._json(rows))
+            parts = [rows for _, rows in sections]
+            frames.append(self._tsv(parts, header) if header else self._json(b"".join(parts)))
         flows = pl.concat(frames).rechunk() if frames else FLOWS.to_frame()
         return FlowBatch(flows, bad_lines=self._bad_lines)
 
@@ -73,48 +72,19 @@ class ConnParser:
             self._bad_lines += count
             self._complaints.warn(f"Skipped {count} bad line(s) of a conn log, such as", lines[0])
 
-    def _tsv(self, rows: bytes, header: Header) -> pl.DataFrame:
+    def _tsv(self, parts: list[bytes], header: Header) -> pl.DataFrame:
         if header.separator != b"\t":
-            rows = rows.replace(header.separator, b"\t")
-        rows = as_plain_text(rows)
-        schema = _tsv_schema(header)
-        *_, last, _ = schema
-        # A row takes a byte per field at least. The limit keeps a flood of tiny lines from filling memory.
-        most_rows = len(rows) // len(header.fields) + 2  # Above any real count, with a leading blank line.
-        scan = partial(
-            pl.scan_csv,
-            rows,
-            schema=schema,
-            has_header=False,
-            separator="\t",
-            quote_char=None,
-            n_rows=most_rows,
-            truncate_ragged_lines=True,
-            missing_columns="insert",
-            extra_columns="ignore",
-        )
+            parts = [rows.replace(header.separator, b"\t") for rows in parts]
+        table = Table(parts, len(header.fields))
+        columns = {name: table.column(field, READ_AS[name]) for name, field in _tsv_fields(header).items()}
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
-        is_whole = pl.col(_SURPLUS).is_null() & (pl.col(last).is_not_null() if all(unset) else True)
-        try:  # Forgiving errors makes polars check each text by itself, which is slower.
-            table = scan(null_values={name: "-" for name, dtype in schema.items() if dtype != pl.String})
-            flows, usable = convert(table, schema, self._sensor, unset, is_whole)
-        except ComputeError:
-            table = scan(ignore_errors=True, encoding="utf8-lossy")
-            flows, usable = convert(table, schema, self._sensor, unset, is_whole)
-        if flows.height == most_rows:
-            return self._tsv_without_scraps(rows, header)
-        if not all(unset):  # An empty last field is then a value. Only the separators show that it is there.
-            usable &= split_lines(rows).str.count_matches("\t", literal=True) >= len(header.fields) - 1
-        if usable.all():
-            return flows
-        return pl.concat([flows.filter(usable), self._strays(split_lines(rows).filter(~usable))])
-
-    def _tsv_without_scraps(self, rows: bytes, header: Header) -> pl.DataFrame:
-        lines = split_lines(rows)
-        long_enough = lines.str.len_bytes() >= len(header.fields)
-        self._skip(lines.filter(~long_enough & (lines != "")))
-        rest = lines.filter(long_enough)
-        return self._tsv(joined(rest) + b"\n", header) if len(rest) else FLOWS.to_frame()
+        flows, usable = convert(pl.DataFrame(columns), self._sensor, unset)
+        if all(unset):  # No field is then empty, unless its row was cut short.
+            usable &= table.column(len(header.fields) - 1, pl.String()) != ""
+        if not usable.all():
+            self._skip(table.lines().filter(~usable))
+            flows = flows.filter(usable)
+        return pl.concat([flows, self._strays(split_lines(table.strays))]) if table.strays else flows
 
     def _strays(self, lines: pl.Series) -> pl.DataFrame:
         """Lines among TSV rows that are not rows: blank, JSON from a second writer, or bad."""
@@ -128,14 +98,14 @@ class ConnParser:
         gathered, broken = _gather_json(lines, block)
         self._skip(broken)
         is_conn, lines = gathered.drop_in_place("is_conn"), gathered.drop_in_place("line")
-        flows, usable = convert(gathered.lazy(), gathered.schema, self._sensor)
+        flows, usable = convert(gathered, self._sensor)
         self._skip(lines.filter(is_conn & ~usable))
         return flows.filter(is_conn & usable)
 
 
 @lru_cache(maxsize=64)
 def describes_conn(header: Header) -> bool:
-    columns = _tsv_schema(header).keys()
+    columns = _tsv_fields(header).keys()
     return (
         columns >= set(REQUIRED)
         and not columns.isdisjoint(TELLTALES)
@@ -144,16 +114,10 @@ def describes_conn(header: Header) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _tsv_schema(header: Header) -> dict[str, pl.DataType]:
-    schema: dict[str, pl.DataType] = {}
-    for index, field in enumerate(header.fields):
-        name = column_of(field.decode(errors="replace"))
-        if name not in READ_AS or name in schema:
-            name = f"#{index}"
-        # The last column is read as text, in which a field that is unset differs from one that is missing.
-        as_text = index == len(header.fields) - 1 or READ_AS.get(name) == pl.Boolean
-        schema[name] = pl.String() if as_text else READ_AS.get(name, pl.String())
-    return schema | {_SURPLUS: pl.String()}
+def _tsv_fields(header: Header) -> dict[str, int]:
+    """Which field holds each column of READ_AS that the log has."""
+    names = [column_of(field.decode(errors="replace")) for field in header.fields]
+    return {name: names.index(name) for name in READ_AS if name in names}
 
 
 def _gather_json(lines: pl.Series, block: bytes) -> tuple[pl.DataFrame, pl.Series]:

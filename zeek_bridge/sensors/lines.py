@@ -24,16 +24,16 @@ _JOINED = _LINE.str.join("\n").cast(pl.Binary)
 _LAST_RECORD = r'^.+(\{"(?:timestamp|ts|_path)":.*)$'
 
 
-def as_plain_text(block: bytes) -> bytes:
+def _as_plain_text(block: bytes) -> bytes:
     """Stops polars from unpacking a block whose first bytes happen to be those of gzip, zlib or zstd."""
     return b"\n" + block if block.startswith((b"\x1f\x8b", b"x", b"(\xb5")) else block
 
 
 def split_lines(block: bytes) -> pl.Series:
     try:
-        return pl.read_lines(as_plain_text(block)).to_series()
+        return pl.read_lines(_as_plain_text(block)).to_series()
     except ComputeError:
-        return pl.read_lines(as_plain_text(block.decode(errors="replace").encode())).to_series()
+        return pl.read_lines(_as_plain_text(block.decode(errors="replace").encode())).to_series()
 
 
 def joined(lines: pl.Series) -> bytes:
