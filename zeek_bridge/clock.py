@@ -1,6 +1,8 @@
 """Time as the logs tell it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numba import njit
@@ -23,6 +25,13 @@ class Clock:
         """The time at each flow's arrival."""
         times, self.now, self.doubts, self.doubted = _advance(ends, self.now, self.doubts, self.doubted)
         return times
+
+
+def stretches(times: NDArray[np.float64], period_s: float) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of times that fall in one period."""
+    if times.min() // period_s == times.max() // period_s:  # As most do, and dividing every time is dear.
+        return iter([(0, len(times))])
+    return pairwise([0, *(np.flatnonzero(np.diff(times // period_s)) + 1), len(times)])
 
 
 @njit(cache=True, nogil=True)

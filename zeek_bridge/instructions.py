@@ -11,8 +11,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 SPAN_BYTES = 64  # What `positions_of` looks at.
+CACHE_LINE_BYTES = 64
 
-_CACHE_LINE_BYTES = 64
 _FOR_WRITING, _KEEP_CLOSE, _IS_DATA = map(cgutils.int32_t, (1, 3, 1))
 _PREFETCH = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
 _WORD, _SPAN = ir.IntType(64), ir.VectorType(cgutils.int8_t, SPAN_BYTES)
@@ -32,7 +32,7 @@ def _prefetch(_: Any, array: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> None:
         instruction = cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0")
         first = _address(context, builder, call, arguments, cgutils.int8_t)
-        for offset in (*range(0, size, _CACHE_LINE_BYTES), size - 1):
+        for offset in (*range(0, size, CACHE_LINE_BYTES), size - 1):
             address = cgutils.pointer_add(builder, first, offset)
             builder.call(instruction, [address, _FOR_WRITING, _KEEP_CLOSE, _IS_DATA])
 

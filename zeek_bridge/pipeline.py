@@ -8,12 +8,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from zeek_bridge.clock import Clock
+from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Described, Observations, Observer
 from zeek_bridge.incidents.tracker import Tracker
@@ -89,9 +88,7 @@ class Pipeline:
     def add_observed(self, flows: Observations) -> Iterator[tuple[Observations, Scores]]:
         """As `add_flows`, for flows that were observed once for several pipelines."""
         times = self.clock.advance(flows.end)
-        periods = times // self.settings.update_every
-        cuts = [0, *(np.flatnonzero(np.diff(periods)) + 1), len(flows)]
-        for start, stop in pairwise(cuts):
+        for start, stop in stretches(times, self.settings.update_every):
             self.keep_schedule(float(times[start]))
             self.finish_update(wait=not self.live or stop < len(flows))
             part = flows[start:stop]

@@ -4,13 +4,13 @@ import hashlib
 import logging
 from collections import Counter, deque
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.clock import stretches
 from zeek_bridge.features.keys import Keys, text_keys
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
@@ -66,9 +66,9 @@ class Tracker:
             rows = rows[entries.is_null().to_numpy()]
         if not len(rows):
             return
-        days = (times[rows] * (1 / DAY_S)).astype(np.int64)
-        for start, stop in pairwise([0, *(np.flatnonzero(days[1:] != days[:-1]) + 1), len(rows)]):
-            self._enter(flows, rows[start:stop], times, scores, self._tally(int(days[start])), model_version)
+        for start, stop in stretches(times[rows], DAY_S):
+            tally = self._tally(int(times[rows[start]] // DAY_S))
+            self._enter(flows, rows[start:stop], times, scores, tally, model_version)
 
     def add_alerts(self, matches: pl.DataFrame) -> None:
         """Takes the MATCHES whose flows the model, too, calls attacks, after those flows."""

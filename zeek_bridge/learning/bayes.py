@@ -7,7 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import FEATURES, Codes
-from zeek_bridge.learning.trees import is_array
+from zeek_bridge.learning.trees import Places, is_array
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL
 
 
@@ -49,17 +49,18 @@ def add_confidence(
     bayes: BayesLeaves,
     fixed: NDArray[np.float32],
     block: Codes,
-    places: NDArray[np.uint32],
-    normal: NDArray[np.float32],
-    attack: NDArray[np.float32],
+    root: np.uint32,
+    places: Places,
+    sums: NDArray[np.float32],
 ) -> None:
     """Adds one tree's confidence in each flow of the block, which has reached the leaf in `places`."""
     rows, offsets, means, sharpness = bayes
     for i in range(len(block)):
-        row = rows[places[i]]
+        leaf = root + places[i]
+        row = rows[leaf]
         if row < 0:
-            normal[i] += fixed[places[i], NORMAL]
-            attack[i] += fixed[places[i], ATTACK]
+            sums[i, NORMAL] += fixed[leaf, NORMAL]
+            sums[i, ATTACK] += fixed[leaf, ATTACK]
             continue
         log_odds = offsets[row, ATTACK] - offsets[row, NORMAL]
         for feature in range(block.shape[1]):
@@ -69,5 +70,5 @@ def add_confidence(
                 - sharpness[row, ATTACK, feature] * (code - means[row, ATTACK, feature]) ** 2
             )
         posterior = 1 / (1 + np.exp(-log_odds))
-        normal[i] += 1 - posterior
-        attack[i] += posterior
+        sums[i, NORMAL] += 1 - posterior
+        sums[i, ATTACK] += posterior

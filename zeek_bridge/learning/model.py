@@ -12,7 +12,7 @@ from zeek_bridge.features.table import FLOW_WIDTH, Codes
 from zeek_bridge.learning.bayes import BayesLeaves, add_confidence
 from zeek_bridge.learning.guests.guest import Guest, guest_votes
 from zeek_bridge.learning.likeness import PORT, Precedents, first_near
-from zeek_bridge.learning.trees import BLOCK, Trees, TreeSum, stump, walk
+from zeek_bridge.learning.trees import BLOCK, Places, Trees, TreeSum, load, stump, walk, workspace
 from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
 BEHAVIOUR_CELLS = 1 << 16
@@ -39,7 +39,7 @@ class Gate(NamedTuple):
 
 
 def behaviour_cells(behaviours: Keys) -> NDArray[np.int64]:
-    return (behaviours % BEHAVIOUR_CELLS).astype(np.int64)
+    return behaviours.view(np.int64) & (BEHAVIOUR_CELLS - 1)
 
 
 @dataclass(frozen=True)
@@ -102,20 +102,18 @@ def _poll(
     starts, thresholds, say = members
     votes = np.empty((len(say), len(codes)), np.uint8)
     suspicion = np.zeros(len(codes), np.float32)
-    places, walking = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
-    normal, attack = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
+    (columns, places), sums = workspace(), np.empty((BLOCK, 2), np.float32)
     for start in range(0, len(codes), BLOCK):
         block = codes[start : start + BLOCK]
+        load(block, columns)
         for member in range(len(say)):
-            normal[:], attack[:] = 0, 0
+            sums[:] = 0
             for tree in range(starts[member], starts[member + 1]):
-                walk(nodes, roots[tree], block, places, walking)
-                if bayes is not None:  # Settled when the kernel is compiled.
-                    add_confidence(bayes, confidence, block, places, normal, attack)
-                    continue
-                for i in range(len(block)):
-                    normal[i] += confidence[places[i], NORMAL]
-                    attack[i] += confidence[places[i], ATTACK]
+                walk(nodes, roots, tree, columns, places)
+                if bayes is None:  # Settled when the kernel is compiled.
+                    _add_fixed(confidence[roots[tree] :], places, sums)
+                else:
+                    add_confidence(bayes, confidence, block, roots[tree], places, sums)
             trees = np.float32(starts[member + 1] - starts[member])
             least_normal, least_attack = (
                 trees * thresholds[member, NORMAL],
@@ -124,10 +122,18 @@ def _poll(
             share = say[member] / (trees * say.sum())
             member_votes, block_suspicion = votes[member, start:], suspicion[start:]
             for i in range(len(block)):
-                vote = NORMAL if normal[i] >= least_normal else REJECTED
-                member_votes[i] = ATTACK if attack[i] >= least_attack else vote
-                block_suspicion[i] += share * attack[i]
+                vote = NORMAL if sums[i, NORMAL] >= least_normal else REJECTED
+                member_votes[i] = ATTACK if sums[i, ATTACK] >= least_attack else vote
+                block_suspicion[i] += share * sums[i, ATTACK]
     return votes, suspicion
+
+
+@njit(cache=True, nogil=True)
+def _add_fixed(confidence: NDArray[np.float32], places: Places, sums: NDArray[np.float32]) -> None:
+    # As complex numbers, the two classes are fetched and added together.
+    pairs, totals = confidence.view(np.complex64), sums.view(np.complex64)
+    for i in range(BLOCK):
+        totals[i, 0] += pairs[places[i], 0]
 
 
 @njit(cache=True, nogil=True)

@@ -8,14 +8,17 @@ from numba import njit
 from numpy.typing import DTypeLike, NDArray
 
 from zeek_bridge.features.table import FEATURES, Codes
+from zeek_bridge.instructions import CACHE_LINE_BYTES
 
-# A flow goes to node `child`, or to `child + 1` if its feature exceeds the threshold. A leaf is its own
-# child, with a threshold that nothing exceeds, so the walk needs no branch.
+# A flow goes to node `child`, or to `child + 1` if its feature exceeds the threshold. Children come after
+# their parent. A leaf is its own child, with a threshold that nothing exceeds.
 NODE = np.dtype([("feature", np.uint16), ("threshold", np.uint16), ("child", np.uint32)])
 LEAF = 0xFFFF
-BLOCK = 256  # Flows walked together: their steps do not wait on each other, and they stay in cache.
+BLOCK = 512  # Flows walked together, which stay in the cache.
+MAX_NODES = 1 << 16  # Of one tree.
+_WIDTH = len(FEATURES)
 
-Places = NDArray[np.uint32]
+Places = NDArray[np.uint16]
 
 
 class Trees(NamedTuple):
@@ -26,6 +29,8 @@ class Trees(NamedTuple):
     def join(cls, trees: Sequence[np.ndarray]) -> "Trees":
         """From one NODE array for each tree, its root first."""
         sizes = [len(tree) for tree in trees]
+        if max(sizes) > MAX_NODES:
+            raise ValueError(f"a tree has grown beyond {MAX_NODES} nodes")
         roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
         nodes = np.concatenate([tree.view(np.uint64) for tree in trees]).view(NODE)
         nodes["child"] += np.repeat(roots, sizes)
@@ -36,16 +41,19 @@ class Trees(NamedTuple):
         return _leaves(self.nodes, self.roots, codes)
 
     def is_sound(self) -> bool:
-        """Whether every walk stays within the arrays, and ends. The kernels check no bounds."""
+        """Whether every walk stays within its own tree. The kernels check no bounds."""
         nodes, roots = self
+        if not (is_array(nodes, NODE, len(nodes)) and is_array(roots, np.uint32, len(roots))):
+            return False
+        ends = np.append(roots, len(nodes)).astype(np.int64)
+        sizes = np.diff(ends)
+        if ends[0] != 0 or not ((sizes > 0) & (sizes <= MAX_NODES)).all():
+            return False
         places, is_leaf = np.arange(len(nodes)), nodes["threshold"] == LEAF
-        leads_on = (nodes["child"] > places) & (nodes["child"] < len(nodes) - 1)
+        leads_on = (nodes["child"] > places) & (nodes["child"] < np.repeat(ends[1:], sizes) - 1)
         return bool(
-            is_array(nodes, NODE, len(nodes))
-            and is_array(roots, np.uint32, len(roots))
-            and np.where(is_leaf, nodes["child"] == places, leads_on).all()
-            and (nodes["feature"] < len(FEATURES)).all()
-            and (roots < len(nodes)).all()
+            np.where(is_leaf, nodes["child"] == places, leads_on).all()
+            and (nodes["feature"] < _WIDTH).all()
         )
 
 
@@ -74,7 +82,6 @@ class TreeSum(NamedTuple):
     def is_sound(self) -> bool:
         return (
             Trees(self.nodes, self.roots).is_sound()
-            and bool((self.roots[1:] > self.roots[:-1]).all())
             and is_array(self.values, np.float64, len(self.nodes))
             and bool(np.isfinite(self.values).all())
         )
@@ -107,29 +114,51 @@ def stump() -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def walk(nodes: np.ndarray, root: np.uint32, block: Codes, places: Places, walking: Places) -> None:
-    """Leaves each flow's leaf in `places`. `walking` is scratch space for the flows not yet at one."""
-    count = np.uint64(len(block))
-    for i in range(count):
-        places[i], walking[i] = root, i
-    while count:
-        before, count = count, np.uint64(0)
-        for position in range(before):
-            i = walking[position]
-            place = places[i]
-            for _ in range(2):  # Most walks take several steps, and one more at a leaf does no harm.
-                node = nodes[place]
-                place = np.uint32(node.child + (block[i, node.feature] > node.threshold))
-            places[i], walking[count] = place, i
-            count += np.uint64(nodes[place].threshold != LEAF)
+def workspace() -> tuple[Codes, Places]:
+    """The `columns` and `places` of a walk. It takes a third less time when they start on a cache line."""
+    room = np.zeros((_WIDTH + 2) * BLOCK, np.uint16)
+    start = -np.int64(room.ctypes.data) % CACHE_LINE_BYTES // room.itemsize
+    rows = room[start : start + (_WIDTH + 1) * BLOCK].reshape(_WIDTH + 1, BLOCK)
+    return rows[:_WIDTH], rows[_WIDTH]
+
+
+@njit(cache=True, nogil=True)
+def load(block: Codes, columns: Codes) -> None:
+    """Lays out up to BLOCK flows for `walk`, with a row for each feature."""
+    for feature in range(_WIDTH):
+        for i in range(len(block)):
+            columns[feature, i] = block[i, feature]
+
+
+@njit(cache=True, nogil=True)
+def walk(nodes: np.ndarray, roots: NDArray[np.uint32], tree: int, columns: Codes, places: Places) -> None:
+    """Leaves each flow's leaf in `places`, counted from the tree's root.
+
+    Every split is put to all the flows, and moves those that have come to it. That is many more comparisons
+    than following each flow, but the processor makes dozens at once.
+    """
+    root = np.int64(roots[tree])
+    places[:] = 0
+    for place, node in enumerate(nodes[root : roots[tree + 1] if tree + 1 < len(roots) else len(nodes)]):
+        if node.threshold == LEAF:
+            continue
+        here, feature, threshold = np.uint16(place), node.feature, node.threshold
+        low, high = np.uint16(node.child - root - place), np.uint16(node.child + 1 - root - place)
+        for i in range(BLOCK):
+            step = high if columns[feature, i] > threshold else low
+            places[i] += step if places[i] == here else np.uint16(0)
 
 
 @njit(cache=True, nogil=True)
 def _leaves(nodes: np.ndarray, roots: NDArray[np.uint32], codes: Codes) -> NDArray[np.uint32]:
-    leaves, walking = np.empty((len(roots), len(codes)), np.uint32), np.empty(BLOCK, np.uint32)
+    leaves, (columns, places) = np.empty((len(roots), len(codes)), np.uint32), workspace()
     for start in range(0, len(codes), BLOCK):
+        load(codes[start : start + BLOCK], columns)
         for tree, root in enumerate(roots):
-            walk(nodes, root, codes[start : start + BLOCK], leaves[tree, start : start + BLOCK], walking)
+            walk(nodes, roots, tree, columns, places)
+            reached = leaves[tree, start : start + BLOCK]
+            for i in range(len(reached)):
+                reached[i] = root + places[i]
     return leaves
 
 
@@ -137,11 +166,12 @@ def _leaves(nodes: np.ndarray, roots: NDArray[np.uint32], codes: Codes) -> NDArr
 def _sums(
     nodes: np.ndarray, roots: NDArray[np.uint32], values: NDArray[np.float64], codes: Codes
 ) -> NDArray[np.float64]:
-    sums, places, walking = np.zeros(len(codes)), np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
+    sums, (columns, places) = np.zeros(len(codes)), workspace()
     for start in range(0, len(codes), BLOCK):
-        block = codes[start : start + BLOCK]
-        for root in roots:
-            walk(nodes, root, block, places, walking)
-            for i in range(len(block)):
-                sums[start + i] += values[places[i]]
+        load(codes[start : start + BLOCK], columns)
+        block_sums = sums[start : start + BLOCK]
+        for tree, root in enumerate(roots):
+            walk(nodes, roots, tree, columns, places)
+            for i in range(len(block_sums)):
+                block_sums[i] += values[root + places[i]]
     return sums
