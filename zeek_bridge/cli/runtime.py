@@ -13,7 +13,7 @@ def tune_runtime() -> None:
     """Must come before numpy and polars are imported."""
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)  # Imports make most of our objects, and none of those is garbage.
+    gc.set_threshold(500_000)  # Imports make most of our objects, and none of those is garbage.
     sys.setswitchinterval(0.0002)  # A thread back from a kernel should not wait 5 ms for the GIL.
     atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
 
@@ -23,4 +23,4 @@ def tune_runtime() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)

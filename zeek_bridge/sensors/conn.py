@@ -75,16 +75,15 @@ class ConnParser:
     def _tsv(self, parts: list[bytes], header: Header) -> pl.DataFrame:
         if header.separator != b"\t":
             parts = [rows.replace(header.separator, b"\t") for rows in parts]
-        table = Table(parts, len(header.fields))
-        columns = {name: table.column(field, READ_AS[name]) for name, field in _tsv_fields(header).items()}
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
+        table = Table(parts, len(header.fields), may_end_empty=not all(unset))
+        columns = {name: table.column(field, READ_AS[name]) for name, field in _tsv_fields(header).items()}
         flows, usable = convert(pl.DataFrame(columns), self._sensor, unset)
-        if all(unset):  # No field is then empty, unless its row was cut short.
-            usable &= table.column(len(header.fields) - 1, pl.String()) != ""
         if not usable.all():
             self._skip(table.lines().filter(~usable))
             flows = flows.filter(usable)
-        return pl.concat([flows, self._strays(split_lines(table.strays))]) if table.strays else flows
+        strays = table.strays()
+        return pl.concat([flows, self._strays(split_lines(strays))]) if strays else flows
 
     def _strays(self, lines: pl.Series) -> pl.DataFrame:
         """Lines among TSV rows that are not rows: blank, JSON from a second writer, or bad."""
