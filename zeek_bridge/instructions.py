@@ -63,7 +63,9 @@ def _positions_of(_: Any, text: Any, start: Any, byte: Any) -> Any:
 @intrinsic
 def _lowest_bit(_: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set, or 64."""
-    return types.int64(types.uint64), lambda _, builder, __, arguments: builder.cttz(*arguments, cgutils.false_bit)
+    return types.int64(types.uint64), lambda _, builder, __, arguments: builder.cttz(
+        *arguments, cgutils.false_bit
+    )
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """The features that a conn row gives by itself."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
+from zeek_bridge.features.keys import Keys, mix, number_distinct
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
 from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
 
@@ -34,6 +35,10 @@ _TEXT_FLAGS = {
     "windows": ("service", "(?:^|,)(?:smb|dce_rpc|krb)"),
     "known_service": ("service", "(?:^|,)[^-]"),  # A minus sign marks an analyzer that failed.
 }
+_FLAGS = [
+    pl.col(column).str.contains(pattern).fill_null(False).alias(name)
+    for name, (column, pattern) in _TEXT_FLAGS.items()
+]
 _TEXT_COLUMNS = ("conn_state", "history", "service")
 _FIRST_FLAG, _FLAG_COUNT = INDEX["completed"], len(_TEXT_FLAGS)
 _SIZES = ("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes")
@@ -50,40 +55,39 @@ class FlowArrays(NamedTuple):
     orig_p: NDArray[np.uint16]
     resp_p: NDArray[np.uint16]
     proto: NDArray[np.uint8]
-    local_orig: NDArray[np.bool_]
-    local_resp: NDArray[np.bool_]
+    local_orig: NDArray[np.uint8]
+    local_resp: NDArray[np.uint8]
     orig_bytes: NDArray[np.int64]
     resp_bytes: NDArray[np.int64]
     orig_pkts: NDArray[np.int64]
     resp_pkts: NDArray[np.int64]
     orig_ip_bytes: NDArray[np.int64]
     resp_ip_bytes: NDArray[np.int64]
+    texts: Keys  # Of the state, history and service together.
 
 
 def flow_arrays(flows: pl.DataFrame) -> FlowArrays:
-    start = flows["ts"].to_numpy().clip(0, _MAX_SECONDS)
-    arrays = FlowArrays(
-        start,
-        start + flows["duration"].fill_null(0).to_numpy().clip(0, _MAX_SECONDS),
-        text_keys(flows["orig_h"]),
-        text_keys(flows["resp_h"]),
-        flows["orig_p"].to_numpy(),
-        flows["resp_p"].to_numpy(),
-        flows["proto"].to_numpy(),
-        _is_local(flows["local_orig"], flows["orig_h"]),
-        _is_local(flows["local_resp"], flows["resp_h"]),
-        *(flows[name].fill_null(0).to_numpy() for name in _SIZES),
-    )
-    # polars hands out some arrays read-only and some not; numba would compile once for each mixture.
-    for array in arrays:
-        array.flags.writeable = False
-    return arrays
+    says_local = not (flows["local_orig"].has_nulls() or flows["local_resp"].has_nulls())
+    return FlowArrays(*(column.to_numpy() for column in flows.select_seq(_arrays(says_local))))
 
 
-def _is_local(stated: pl.Series, addresses: pl.Series) -> NDArray[np.bool_]:
-    if stated.has_nulls():
-        stated = stated.fill_null(addresses.str.contains(_PRIVATE))
-    return stated.to_numpy()
+@cache
+def _arrays(says_local: bool) -> list[pl.Expr]:
+    def is_local(end: str) -> pl.Expr:
+        stated = pl.col(f"local_{end}")
+        return stated if says_local else stated.fill_null(pl.col(f"{end}_h").str.contains(_PRIVATE))
+
+    start = pl.col("ts").clip(0, _MAX_SECONDS)
+    state, history, service = (pl.col(name).hash() for name in _TEXT_COLUMNS)
+    derived = {
+        "start": start,
+        "end": start + pl.col("duration").fill_null(0).clip(0, _MAX_SECONDS),
+        **{end: pl.col(f"{end}_h").hash() for end in ("orig", "resp")},
+        **{f"local_{end}": is_local(end).cast(pl.UInt8) for end in ("orig", "resp")},
+        **{name: pl.col(name).fill_null(0) for name in _SIZES},
+        "texts": state + history * 3 + service * 7,
+    }
+    return [derived.get(name, pl.col(name)).alias(name) for name in FlowArrays._fields]
 
 
 class TextFlags:
@@ -95,19 +99,14 @@ class TextFlags:
         self._keys = np.empty(0, np.uint64)
         self._flags = np.empty((0, _FLAG_COUNT), np.uint16)
 
-    def fill(self, flows: pl.DataFrame, codes: Codes) -> None:
+    def fill(self, flows: pl.DataFrame, texts: Keys, codes: Codes) -> None:
         if len(self._keys) > self.MAX_REMEMBERED:
             self._keys, self._flags = self._keys[:0], self._flags[:0]
         known = len(self._keys)
-        state, history, service = (text_keys(flows[name]) for name in _TEXT_COLUMNS)
-        keys = np.concatenate([self._keys, state + history * np.uint64(3) + service * np.uint64(7)])
+        keys = np.concatenate([self._keys, texts])
         numbers, firsts = number_distinct(keys)
         if len(firsts) > known:
-            texts = flows.select(_TEXT_COLUMNS)[firsts[known:] - known]
-            found = texts.select(
-                pl.col(column).str.contains(pattern).fill_null(False).alias(name)
-                for name, (column, pattern) in _TEXT_FLAGS.items()
-            )
+            found = flows[firsts[known:] - known, _TEXT_COLUMNS].select_seq(_FLAGS)
             flags = found.to_numpy(order="c").astype(np.uint16) * np.uint16(DOUBLING)
             self._keys, self._flags = keys[firsts], np.ascontiguousarray(np.vstack([self._flags, flags]))
         _copy_flags(self._flags, numbers[known:], codes)

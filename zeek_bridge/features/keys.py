@@ -71,3 +71,11 @@ def number_distinct(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
             count += 1
         numbers[row] = slots[slot]
     return numbers, firsts[:count]
+
+
+def maybe_among(keys: Keys, others: Keys) -> NDArray[np.int64]:
+    """The places of the keys that are among `others`, and of a few more. Far cheaper than being sure."""
+    mask = (1 << (16 * len(others)).bit_length()) - 1
+    seen = np.zeros(mask + 1, np.bool_)
+    seen[others.view(np.int64) & mask] = True
+    return np.flatnonzero(seen[keys.view(np.int64) & mask])

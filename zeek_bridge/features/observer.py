@@ -25,6 +25,7 @@ OBSERVED = extended(
     episode=pl.UInt64,
     rank=pl.UInt32,
 )
+_EXTRAS = [(name, dtype) for name, dtype in OBSERVED.items() if name not in FLOWS]
 _OWN_TEXTS = pl.col(pl.String) + ""  # A copy, for a view of one text keeps its whole batch's in memory.
 
 
@@ -68,12 +69,13 @@ class Observations:
 
     def take(self, rows: NDArray[np.integer]) -> pl.DataFrame:
         """The chosen rows, as OBSERVED."""
-        extras = [name for name in OBSERVED if name not in FLOWS]
-        return (
-            self.flows[rows]
-            .with_columns(_OWN_TEXTS)
-            .hstack([pl.Series(name, getattr(self, name)[rows], OBSERVED[name]) for name in extras])
-        )
+        columns = rows_of(self.flows, rows).with_columns_seq(_OWN_TEXTS)
+        return columns.hstack([pl.Series(name, getattr(self, name)[rows], dtype) for name, dtype in _EXTRAS])
+
+
+def rows_of(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
+    """As `frame[rows]`, but in this thread. Waking polars' own threads costs more than a small job does."""
+    return frame.select_seq(pl.all().gather(pl.Series(rows.astype(np.uint32))))
 
 
 def feature_codes(observed: pl.DataFrame) -> Codes:
@@ -118,7 +120,7 @@ class Observer:
     def _describe(self, flows: pl.DataFrame) -> Described:
         arrays = flow_arrays(flows)
         features = np.empty((len(flows), len(FEATURES)), np.uint16)
-        self._text_flags.fill(flows, features)
+        self._text_flags.fill(flows, arrays.texts, features)
         behaviours = fill_numbers(arrays, features.view(RECORD).ravel())
         sensor = np.repeat(text_keys(flows["sensor"].head(1)), len(flows))
         connections = connection_keys(

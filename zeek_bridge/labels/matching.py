@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, connections_of, number_distinct
-from zeek_bridge.features.observer import OBSERVED, Observations
+from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct
+from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.sensors.schema import extended
 
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
@@ -120,34 +120,33 @@ def match(alerts: pl.DataFrame, flows: Observations) -> tuple[pl.DataFrame, pl.D
     if alerts.is_empty() or not len(flows):
         return NO_MATCHES, alerts
     times, fits = alerts["alert_ts"].to_numpy(writable=True), alerts["fit"].to_numpy(writable=True)
-    keys = np.concatenate([alerts["connection"].to_numpy(), flows.connection])
-    rows = _best_rows(keys, times, fits, flows.flows["ts"].to_numpy())
+    rows = _best_rows(alerts["connection"].to_numpy(), times, fits, flows)
     improved = np.flatnonzero(rows >= 0)
     if not len(improved):
         return NO_MATCHES, alerts
-    matches = flows.take(rows[improved]).hstack(alerts[improved, list(_ALERT)])
+    matches = flows.take(rows[improved]).hstack(rows_of(alerts[list(_ALERT)], improved))
     # No other flow with these endpoints can begin while this one lasts.
     settled = (rows >= 0) & (fits >= 0) & (times <= flows.end[rows] + 1e-3)
-    return matches, alerts.with_columns(fit=fits).filter(~settled)
+    return matches, rows_of(alerts.with_columns(fit=fits), np.flatnonzero(~settled))
 
 
 def _best_rows(
-    keys: Keys, times: NDArray[np.float64], fits: NDArray[np.float64], starts: NDArray[np.float64]
+    connections: Keys, times: NDArray[np.float64], fits: NDArray[np.float64], candidates: Observations
 ) -> NDArray[np.int64]:
-    """For each alert, the row of a flow that fits better than `fits`, which is updated; or else -1.
-
-    `keys` holds the connections of the alerts, then those of the flows.
-    """
-    of_alert, of_flow = np.split(number_distinct(keys)[0], [len(times)])
-    wanted = np.flatnonzero(of_flow <= of_alert.max())
-    alerts = np.flatnonzero(np.isin(of_alert, of_flow[wanted], kind="table"))
+    """For each alert, the row of a flow that fits better than `fits`, which is updated; or else -1."""
+    wanted = maybe_among(candidates.connection, connections)
+    alerts = maybe_among(connections, candidates.connection[wanted])
+    numbers, _ = number_distinct(np.concatenate([candidates.connection[wanted], connections[alerts]]))
+    of_flow, of_alert = np.split(numbers, [len(wanted)])
+    is_shared = of_alert <= of_flow.max(initial=-1)
+    alerts, of_alert, starts = alerts[is_shared], of_alert[is_shared], candidates.flows["ts"].to_numpy()
     # Complex numbers order by their real part first: here by connection, then by time.
-    flows = of_flow[wanted] + 1j * starts[wanted]
+    flows = of_flow + 1j * starts[wanted]
     order = np.argsort(flows, kind="stable")
     wanted, flows = wanted[order], flows[order]
     # The two logs round the same instant differently.
-    after = np.searchsorted(flows, of_alert[alerts] + 1j * (times[alerts] + 1e-6), side="right")
-    begun = (after > 0) & (flows.real[after - 1] == of_alert[alerts])
+    after = np.searchsorted(flows, of_alert + 1j * (times[alerts] + 1e-6), side="right")
+    begun = (after > 0) & (flows.real[after - 1] == of_alert)
     best = wanted[after - begun]
     fit = np.where(begun, starts[best], -starts[best])
     better = (fit > fits[alerts]) & (starts[best] <= times[alerts] + CLOCK_SKEW_S)

@@ -52,8 +52,7 @@ class Trees(NamedTuple):
         places, is_leaf = np.arange(len(nodes)), nodes["threshold"] == LEAF
         leads_on = (nodes["child"] > places) & (nodes["child"] < np.repeat(ends[1:], sizes) - 1)
         return bool(
-            np.where(is_leaf, nodes["child"] == places, leads_on).all()
-            and (nodes["feature"] < _WIDTH).all()
+            np.where(is_leaf, nodes["child"] == places, leads_on).all() and (nodes["feature"] < _WIDTH).all()
         )
 
 

@@ -1,9 +1,7 @@
 """Zeek's conn columns, however they are named and typed, as FLOWS."""
 
-import operator
 import re
-from functools import reduce
-from typing import cast
+from functools import lru_cache
 
 import polars as pl
 
@@ -46,93 +44,88 @@ def conform(frame: pl.DataFrame, sensor: str = "") -> pl.DataFrame:
 def convert(
     table: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)")
 ) -> tuple[pl.DataFrame, pl.Series]:
-    """Every row in the columns of FLOWS, and which of the rows are usable.
+    """Every row in the columns of FLOWS, and which of the rows are usable."""
+    converted = table.select_seq(_expressions(tuple(table.schema.items()), sensor, unset))
+    usable, is_icmp = converted.select_seq(_USABLE, pl.col("proto") == ICMP)
+    # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
+    icmp = is_icmp.arg_true()
+    over_ipv6 = converted["orig_h"].gather(icmp).str.contains(":", literal=True)
+    if over_ipv6.any():
+        converted = converted.with_columns(converted["proto"].scatter(icmp.filter(over_ipv6), ICMP6))
+    return converted, usable
 
-    It works a column at a time, not as one query, so that a column with nothing to mend is never copied.
-    """
-    given = {column_of(column.name): column for column in table}
+
+_USABLE = pl.all_horizontal(pl.col(REQUIRED).is_not_null())
+
+
+@lru_cache(maxsize=64)
+def _expressions(
+    schema: tuple[tuple[str, pl.DataType], ...], sensor: str, unset: tuple[str, ...]
+) -> list[pl.Expr]:
+    given = {column_of(field): (pl.col(field), dtype) for field, dtype in schema}
     if missing := [name for name in REQUIRED if name not in given]:
         names = ", ".join(f"id.{name}" if name in ENDPOINTS else name for name in missing)
         raise UserError(f"these are not Zeek conn records: they have no {names}")
 
-    def converted(name: str, target: pl.DataType) -> pl.Series:
-        if (column := given.get(name)) is None:
-            return pl.Series(dtype=target).clear(len(table))
-        if isinstance(column.dtype, pl.Categorical | pl.Enum):
-            column = column.cast(pl.String)
+    def converted(name: str, target: pl.DataType) -> pl.Expr:
+        if name not in given:
+            return pl.lit(None, target)
+        column, dtype = given[name]
+        if isinstance(dtype, pl.Categorical | pl.Enum):
+            column, dtype = column.cast(pl.String), pl.String()
         if name == "ts":
-            return _amount(_seconds(column), target)
+            return _amount(_seconds(column, dtype), target)
+        if name == "proto":
+            return _protocol(column, dtype)
         if target == pl.String:
             return _text(column.cast(pl.String), unset)
         if target == pl.Boolean:
-            return _flag(column)
-        if column.dtype == pl.Duration:
+            return _flag(column, dtype)
+        if dtype == pl.Duration:
             column = column.dt.total_microseconds() / 1e6
         return _amount(column, target)
 
-    columns = {name: converted(name, FLOWS[name]) for name in FLOWS if name not in ("sensor", "proto")}
-    columns["sensor"] = pl.repeat(sensor, len(table), dtype=pl.String, eager=True)
-    columns["proto"] = converted("ip_proto", pl.UInt8())
-    if columns["proto"].has_nulls():
-        named = _protocol(given["proto"]) if "proto" in given else UNKNOWN_PROTOCOL
-        columns["proto"] = columns["proto"].fill_null(named)
-    columns["proto"] = _tell_icmps_apart(columns["proto"], columns["orig_h"])
-    usable = reduce(operator.and_, (columns[name].is_not_null() for name in REQUIRED))
-    return pl.DataFrame({name: columns[name] for name in FLOWS}), usable
+    columns = {name: converted(name, target) for name, target in FLOWS.items()}
+    columns["sensor"] = pl.lit(sensor, pl.String)
+    columns["proto"] = pl.coalesce(
+        converted("ip_proto", pl.UInt8()), columns["proto"], pl.lit(UNKNOWN_PROTOCOL, pl.UInt8)
+    )
+    return [column.alias(name) for name, column in columns.items()]
 
 
-def _where(fits: pl.Series, column: pl.Series) -> pl.Series:
-    """The column, with null for each value that does not fit."""
-    return column if fits.all() else column.zip_with(fits, column.clear(1))
-
-
-def _seconds(ts: pl.Series) -> pl.Series:
-    if ts.dtype.is_float():
+def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype == pl.Datetime:
+        return epoch_seconds(ts)
+    if dtype.is_float():
         return ts
-    time = pl.first()
-    whole = time.cast(pl.Int64, strict=False)
+    whole = ts.cast(pl.Int64, strict=False)
     milliseconds = pl.when(whole > 10**11).then(whole)  # As seconds, that would be after the year 5000.
-    readings = [milliseconds // 1000 + milliseconds % 1000 / 1e3, time.cast(pl.Float64, strict=False)]
-    if ts.dtype == pl.String:
-        readings.append(iso_seconds(pl.when(time.str.contains("T", literal=True)).then(time)))
-    seconds = epoch_seconds(time) if ts.dtype == pl.Datetime else pl.coalesce(readings)
-    return ts.to_frame().select(seconds).to_series()
+    number = pl.coalesce(milliseconds // 1000 + milliseconds % 1000 / 1e3, ts.cast(pl.Float64, strict=False))
+    if dtype != pl.String:
+        return number
+    return pl.coalesce(number, iso_seconds(pl.when(ts.str.contains("T", literal=True)).then(ts)))
 
 
-def _amount(column: pl.Series, target: pl.DataType) -> pl.Series:
+def _amount(column: pl.Expr, target: pl.DataType) -> pl.Expr:
     number = column.cast(target, strict=False)
     if target.is_unsigned_integer():
         return number
-    return _where((number >= 0) & (number <= 1e300) if target.is_float() else number >= 0, number)
+    return pl.when(number.is_between(0, 1e300) if target.is_float() else number >= 0).then(number)
 
 
-def _text(column: pl.Series, unset: tuple[str, ...]) -> pl.Series:
-    lengths = column.str.len_bytes()
-    fits, shortest = (lengths > 0) & (lengths <= MAX_TEXT_BYTES), cast(int, lengths.min() or 0)
-    for marker in unset:
-        if len(marker.encode()) >= shortest:
-            fits &= column != marker
-    return _where(fits, column)
+def _text(column: pl.Expr, unset: tuple[str, ...]) -> pl.Expr:
+    fits = column.str.len_bytes().is_between(1, MAX_TEXT_BYTES)
+    return pl.when(fits, *(column != marker for marker in unset if marker)).then(column)
 
 
-def _flag(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
+def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype != pl.String:
         return column.cast(pl.Boolean, strict=False)
-    yes = column == "T"
-    return _where(yes | (column == "F"), yes)
+    return pl.when(column == "T").then(True).when(column == "F").then(False)
 
 
-def _protocol(column: pl.Series) -> pl.Series:
-    if column.dtype.is_numeric():
-        return column.cast(pl.UInt8, strict=False).fill_null(UNKNOWN_PROTOCOL)
-    names, numbers = column.cast(pl.String), pl.repeat(UNKNOWN_PROTOCOL, len(column), dtype=pl.UInt8, eager=True)
-    for name, number in {"tcp": TCP, "udp": UDP, "icmp": ICMP}.items():
-        numbers = numbers.set(names == name, number)
-    return numbers
-
-
-def _tell_icmps_apart(protocols: pl.Series, addresses: pl.Series) -> pl.Series:
-    """Zeek calls both "icmp". Looking at those rows alone saves a scan of every address."""
-    icmp = (protocols == ICMP).arg_true()
-    over_ipv6 = icmp.filter(addresses.gather(icmp).str.contains(":", literal=True))
-    return protocols.clone().scatter(over_ipv6, ICMP6) if len(over_ipv6) else protocols
+def _protocol(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype != pl.String:
+        return column.cast(pl.UInt8, strict=False)
+    numbers = {"tcp": TCP, "udp": UDP, "icmp": ICMP}
+    return pl.coalesce(pl.when(column == name).then(pl.lit(n, pl.UInt8)) for name, n in numbers.items())

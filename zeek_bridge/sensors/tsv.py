@@ -57,17 +57,13 @@ class Table:
     def column(self, field: int, dtype: pl.DataType) -> pl.Series:
         """Numbers come as text if any is spelled otherwise than Zeek would, for the caller to cast."""
         before, after = self._bounds[field], self._bounds[field + 1]
-        if not dtype.is_numeric():
-            return self._texts(before, after)
-        numbers = (_decimals if dtype.is_float() else _digits)(self._text, before, after)
-        is_number = (numbers >= 0) & (after > before + 1)
-        if is_number.all():
-            return pl.Series(numbers)
-        others = np.flatnonzero(~is_number)
-        if (after[others] > before[others] + 2).any():  # One other character is no number in any spelling.
-            return self._texts(before, after)
-        kind = _FLOAT if dtype.is_float() else _INTEGER
-        return _series(kind, len(numbers), np.packbits(is_number, bitorder="little"), numbers)
+        if dtype.is_numeric():
+            kind, read = (_FLOAT, _decimals) if dtype.is_float() else (_INTEGER, _digits)
+            numbers = read(self._text, before, after)
+            present, are_plain = _present(numbers, before, after)
+            if are_plain:
+                return _series(kind, len(numbers), present, numbers)
+        return self._texts(before, after)
 
     def _texts(self, before: Offsets, after: Offsets) -> pl.Series:
         views, sizes = _views(self._text, before, after), np.array([len(self._text)])
@@ -163,6 +159,20 @@ def _decimals(text: Text, before: Offsets, after: Offsets) -> NDArray[np.float64
     for row in range(len(before)):
         scale = _POWERS_OF_TEN[_U(min(max(after[row] - points[row] - 1, 0), _MAX_DIGITS))]
         scaled = wholes[row] * scale + parts[row]
-        is_plain = (min(wholes[row], parts[row]) >= 0) & (points[row] > before[row] + 1) & (scaled < _MAX_EXACT)
+        is_plain = (
+            (min(wholes[row], parts[row]) >= 0) & (points[row] > before[row] + 1) & (scaled < _MAX_EXACT)
+        )
         numbers[row] = scaled / scale if is_plain else -1
     return numbers
+
+
+@njit(cache=True, nogil=True)
+def _present(numbers: np.ndarray, before: Offsets, after: Offsets) -> tuple[NDArray[np.uint8], bool]:
+    """A bit for each field that was a number, and whether the others are no number in any spelling."""
+    flags, longest_other = np.zeros((len(numbers) + 7) // 8 * 8, np.uint8), 0
+    for row in range(len(numbers)):
+        length = after[row] - before[row] - 1
+        is_number = (numbers[row] >= 0) & (length > 0)
+        flags[row], longest_other = is_number, max(longest_other, 0 if is_number else length)
+    bits = (flags.view(_U) * _U(0x0102_0408_1020_4080)) >> _U(56)  # Gathers a bit from each of eight bytes.
+    return bits.astype(np.uint8), longest_other <= 1
