@@ -97,7 +97,11 @@ def test_a_member_takes_its_files_name_and_the_usual_say():
 
 @pytest.mark.parametrize(
     "trees",
-    [[chain(MAX_DEPTH + 1)], [chain(1)] * (MAX_TREES + 1), [(stump().repeat(MAX_BYTES // 8), np.zeros(1))]],
+    [
+        [chain(MAX_DEPTH + 1)],
+        [chain(1)] * (MAX_TREES + 1),
+        [(stump().repeat(MAX_BYTES // 32), np.zeros(1))] * 4,
+    ],
     ids=["deep", "many", "large once unpacked"],
 )
 def test_a_member_past_the_limits_is_refused(trees):

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.store.checkpoints import Part
+from zeek_bridge.store.parts import Part
 
 FORMAT = 1
 DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, pl.exceptions.PolarsError)

@@ -28,7 +28,8 @@ SAVE_BYTES_PER_S = 100_000
 TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
 DISK_RETRY_S = 1
-TRIM_S = 5  # How often freed memory goes back to the system.
+# How often freed memory goes back to the system. While catching up, it is soon needed again.
+TRIM_S, BUSY_TRIM_S = 5, 30
 
 # Only a restart changes these.
 FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kafka_properties", "registry")
@@ -46,7 +47,7 @@ class Daemon:
         open_session: Callable[[Settings], AbstractContextManager[Session]] = Session.open,
     ) -> None:
         self._load_settings, self._open_session = load_settings, open_session
-        self._trimmed_at = 0.0
+        self._trimmed_at = time.monotonic()
         self._stopping = self._reloading = False
         self._saved_at = time.monotonic()
         self._version = 0
@@ -154,7 +155,7 @@ class Daemon:
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
-        if now - self._trimmed_at >= TRIM_S:
+        if now - self._trimmed_at >= (BUSY_TRIM_S if session.backlog_bytes else TRIM_S):
             _return_freed_memory()
             self._trimmed_at = now
         if self._version != pipeline.learner.version:

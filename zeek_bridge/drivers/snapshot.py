@@ -17,13 +17,13 @@ from zeek_bridge.learning.evidence import IS_DUE
 from zeek_bridge.learning.learner import Progress
 from zeek_bridge.learning.method import Method
 from zeek_bridge.pipeline import Pipeline, Schedule
-from zeek_bridge.store.checkpoints import Part
+from zeek_bridge.store.parts import Part
 
 log = logging.getLogger(__name__)
 
 
 def take_apart(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Part]]:
-    """JSON facts and larger parts. No update may be running."""
+    """JSON facts and larger parts, which hold until the next flow. No update may be running."""
     learner, matcher, contexts = pipeline.learner, pipeline.matcher, pipeline.observer.contexts
     facts = {
         "clock": asdict(pipeline.clock),

@@ -83,11 +83,18 @@ class Context(NamedTuple):
         return episodes, ranks
 
     def used(self) -> dict[str, np.ndarray]:
-        """The entries in use and their slots, as plain arrays for `restore`."""
+        """The entries in use and their slots, as plain arrays for `restore`.
+
+        A table that is mostly in use is given whole and not copied, so the arrays hold only until `fill`.
+        """
         arrays: dict[str, np.ndarray] = {"size": np.array(len(self.pairs))}
         for name, table in self._asdict().items():
-            slots = np.flatnonzero(table["tag"]).astype(np.uint32)
-            arrays |= {f"{name}_slots": slots, name: _whole_entries(table)[slots].view(table.dtype)}
+            slots = np.flatnonzero(table["tag"])
+            if len(slots) > len(table) // 2:
+                slots, entries = np.arange(len(table)), table
+            else:
+                entries = _whole_entries(table)[slots].view(table.dtype)
+            arrays |= {f"{name}_slots": slots.astype(np.uint32), name: entries}
         return arrays
 
     @classmethod

@@ -10,6 +10,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
+Numbers = NDArray[np.int32]
 
 
 def text_keys(texts: pl.Series) -> Keys:
@@ -52,9 +53,35 @@ def connections_of(rows: pl.DataFrame, host_a: str, port_a: str, host_b: str, po
     )
 
 
-@njit(cache=True, nogil=True)
-def number_distinct(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+def number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
     """Numbers the distinct keys in order of appearance: each row's number, and each number's first row."""
+    keys = keys.view()
+    keys.flags.writeable = False  # As most of polars' arrays are. numba would compile once for each kind.
+    return _number_distinct(keys)
+
+
+def totals(keys: Keys, amounts: np.ndarray) -> NDArray[np.float64]:
+    """For each row, the sum over the rows with its key."""
+    numbers, _ = number_distinct(keys)
+    return np.bincount(numbers, amounts)[numbers]
+
+
+def repeats(keys: Keys) -> Numbers:
+    """For each row, how many earlier ones have its key."""
+    return _repeats(number_distinct(keys)[0])
+
+
+@njit(cache=True, nogil=True)
+def _repeats(numbers: Numbers) -> Numbers:
+    seen, earlier = np.zeros_like(numbers), np.empty_like(numbers)
+    for row, number in enumerate(numbers):
+        earlier[row] = seen[number]
+        seen[number] += 1
+    return earlier
+
+
+@njit(cache=True, nogil=True)
+def _number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
     size = 16
     while size < 2 * len(keys):
         size *= 2

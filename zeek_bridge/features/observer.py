@@ -50,13 +50,13 @@ class Observations:
     def __add__(self, later: "Observations") -> "Observations":
         arrays = (field.name for field in fields(self)[1:])
         return Observations(
-            pl.concat([self.flows, later.flows], rechunk=True),
+            pl.concat([self.flows, later.flows], rechunk=True).with_columns_seq(_OWN_TEXTS),
             *(np.concatenate([getattr(self, name), getattr(later, name)]) for name in arrays),
         )
 
     @classmethod
     def of(cls, observed: pl.DataFrame) -> "Observations":
-        """The inverse of `take`."""
+        """The inverse of `whole`."""
         return cls(
             observed.select(FLOWS.names()),
             feature_codes(observed),
@@ -67,10 +67,16 @@ class Observations:
             connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
         )
 
+    def whole(self) -> pl.DataFrame:
+        """Every row, as OBSERVED. Nothing is copied."""
+        return self._observed(self.flows, slice(None))
+
     def take(self, rows: NDArray[np.integer]) -> pl.DataFrame:
-        """The chosen rows, as OBSERVED."""
-        columns = rows_of(self.flows, rows).with_columns_seq(_OWN_TEXTS)
-        return columns.hstack([pl.Series(name, getattr(self, name)[rows], dtype) for name, dtype in _EXTRAS])
+        """A copy of the chosen rows, as OBSERVED."""
+        return self._observed(rows_of(self.flows, rows).with_columns_seq(_OWN_TEXTS), rows)
+
+    def _observed(self, flows: pl.DataFrame, rows: NDArray[np.integer] | slice) -> pl.DataFrame:
+        return flows.hstack([pl.Series(name, getattr(self, name)[rows], dtype) for name, dtype in _EXTRAS])
 
 
 def rows_of(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:

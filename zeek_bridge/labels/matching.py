@@ -21,6 +21,7 @@ MAX_WAIT_S = 7 * 86400
 # Alerts at any time, and after an update. One batch of flows can match them all, which takes much memory.
 MAX_WAITING, MAX_OVERDUE = 150_000, 50_000
 MAX_RECENT = 100_000  # Flows held for alerts that come late.
+PART_FLOWS = MAX_RECENT // 8  # They are let go a part at a time.
 
 _ALERT = {"alert": pl.UInt64, "alert_ts": pl.Float64, "signature_id": pl.Int64, "signature": pl.String}
 # `fit` ranks an alert's candidates: the flow's start, or its negative if that is after the alert.
@@ -48,7 +49,8 @@ class Matcher:
     ) -> None:
         self.waiting = WAITING.to_frame() if waiting is None else waiting
         self.dropped = dropped  # Alerts that gave up without ever having a flow.
-        self._recent = deque([] if recent is None or recent.is_empty() else [Observations.of(recent)])
+        parts = () if recent is None else recent.iter_slices(PART_FLOWS)
+        self._recent = deque(Observations.of(part.rechunk()) for part in parts)
         self._recent_count = sum(map(len, self._recent))
         self._has_late_alerts = not self.waiting.is_empty()
 
@@ -87,8 +89,7 @@ class Matcher:
 
     def recent_flows(self) -> pl.DataFrame:
         """The latest flows, as OBSERVED."""
-        parts = (flows.take(np.arange(len(flows))) for flows in self._recent)
-        return pl.concat([OBSERVED.to_frame(), *parts]).tail(MAX_RECENT)
+        return pl.concat([OBSERVED.to_frame(), *(flows.whole() for flows in self._recent)]).tail(MAX_RECENT)
 
     def _keep(self, alerts: pl.DataFrame, most: int, condition: pl.Expr | None = None) -> None:
         self.waiting = alerts if condition is None else alerts.filter(condition)
@@ -104,9 +105,7 @@ class Matcher:
         while self._recent_count - len(self._recent[0]) >= MAX_RECENT:
             self._recent_count -= len(self._recent.popleft())
         # Joining neighbours of like size keeps a trickle of small batches down to a few parts.
-        while len(self._recent) > 1 and len(self._recent[-2]) <= min(
-            2 * len(self._recent[-1]), MAX_RECENT // 8
-        ):
+        while len(self._recent) > 1 and len(self._recent[-2]) <= min(2 * len(self._recent[-1]), PART_FLOWS):
             later, earlier = self._recent.pop(), self._recent.pop()
             self._recent.append(earlier + later)
 

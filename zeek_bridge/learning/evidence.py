@@ -12,7 +12,7 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.features.keys import Keys, mix, number_distinct, repeats, totals
 from zeek_bridge.features.observer import OBSERVED, Observations
 from zeek_bridge.labels.matching import MATCHES
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, behaviour_cells
@@ -33,6 +33,14 @@ SIGNATURES = pl.Schema({"signature_id": pl.Int64, "onset": pl.Float64})  # When 
 
 IS_DUE = pl.col("age_s") >= 0
 FADE = pl.lit(0.5).pow(pl.col("age_s").clip(0) / HALF_LIFE_S)
+
+_HIT_KEYS = [
+    pl.row_index(),
+    pl.col("alert", "signature_id", "end", "age_s", "hit_flows"),
+    pl.col("uid").hash(),
+    pl.struct("uid", "signature_id").hash().alias("hit"),
+    pl.struct("episode", "signature_id").hash(),
+]
 
 
 @dataclass(frozen=True)
@@ -57,17 +65,11 @@ class Evidence:
         if hits:
             # Rows are wide and a storm brings many repeats, so they are chosen by their keys and copied once.
             every = pl.concat([merged, *hits])
-            keys = (
-                every.select("alert", "uid", "signature_id", "episode", "end", "age_s", "hit_flows")
-                .with_row_index()
-                .filter(_is_latest_match())
-                .sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
-                .filter(pl.struct("uid", "signature_id").hash().is_first_distinct())
-            )
-            onsets = pl.concat([signatures, keys.select("signature_id", onset="end")])
+            keys = _distinct_hits(every)
+            onsets = pl.concat([signatures, keys.select_seq("signature_id", onset="end")])
             signatures = onsets.group_by("signature_id").min().sort("signature_id")
-            rows = _first_of_each_episode(keys)
-            merged = every.select(pl.all().gather(rows["index"])).with_columns(rows["hit_flows"]).rechunk()
+            rows, hit_flows = _first_of_each_episode(keys)
+            merged = every[rows].with_columns(hit_flows=hit_flows).rechunk()
         return Evidence(pl.concat([self.sample, *sample], rechunk=True), merged, signatures)
 
     def mature(self, horizon: float, traffic_s: float, max_age_s: float) -> "Evidence":
@@ -97,24 +99,28 @@ class Evidence:
         return Evidence(self.sample, hits, _still_hitting(self.signatures, hits))
 
 
-def _first_of_each_episode(hits: pl.DataFrame) -> pl.DataFrame:
-    order, count = pl.col("order"), pl.col("hit_flows")
-    surplus = (count * (order >= MAX_HITS_PER_EPISODE)).sum().over("group")
-    return (
-        hits.with_columns(group=pl.struct("episode", "signature_id").hash())
-        .with_columns(order=pl.int_range(pl.len()).over("group"))
-        .with_columns(hit_flows=count + surplus * (order == 0))
-        .filter(order < MAX_HITS_PER_EPISODE)
-    )
+def _distinct_hits(hits: pl.DataFrame) -> pl.DataFrame:
+    """The keys of one row for each flow and signature, the oldest first, with its `index` among the hits."""
+    keys = hits.select_seq(_HIT_KEYS)
+    # A correction replaces a match; a copy of the same match does not, lest it make an old label young.
+    uids = keys["uid"].to_numpy()
+    alerts, latest = number_distinct(keys["alert"].reverse().to_numpy())
+    keys = keys.filter(uids == uids[::-1][latest[alerts[::-1]]])
+    keys = keys.sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
+    return keys[number_distinct(keys["hit"].to_numpy())[1]]
+
+
+def _first_of_each_episode(keys: pl.DataFrame) -> tuple[pl.Series, NDArray[np.uint32]]:
+    """The `index` of the rows to keep, and their `hit_flows`."""
+    episodes, counts = keys["episode"].to_numpy(), keys["hit_flows"].to_numpy()
+    order = repeats(episodes)
+    kept = order < MAX_HITS_PER_EPISODE
+    counts = counts + totals(episodes, counts * ~kept).astype(np.uint32) * (order == 0)
+    return keys["index"].filter(kept), counts[kept]
 
 
 def _still_hitting(signatures: pl.DataFrame, hits: pl.DataFrame) -> pl.DataFrame:
     return signatures.filter(pl.col("signature_id").is_in(hits["signature_id"].unique().implode()))
-
-
-def _is_latest_match() -> pl.Expr:
-    # A correction replaces a match; a copy of the same match does not, lest it make an old label young.
-    return pl.col("uid") == pl.col("uid").last().over("alert")
 
 
 def as_hits(matches: pl.DataFrame, chance: pl.Series | float = 1.0, *, due: bool = False) -> pl.DataFrame:
@@ -190,15 +196,12 @@ def _thin(rows: pl.DataFrame, most: int, stratum: list[str]) -> pl.DataFrame:
     due = rows["age_s"].to_numpy() >= 0
     if max(due.sum(), (~due).sum()) <= most:
         return rows
-    weight = FADE / pl.col("chance")
-    host_share = weight.sum().over(pl.struct(*stratum, "orig_h").hash()).pow(-0.5)
-    ranked = rows.select(
-        *stratum, "episode", "chance", due=IS_DUE, weight=weight, fade=FADE, host_share=host_share
-    )
-    crowd = (pl.col("weight") * pl.col("host_share")).sum().over(pl.struct(*stratum, "due").hash())
-    worth = ranked.select(pl.col("fade") * pl.col("host_share") * crowd.pow(-0.75)).to_series().to_numpy()
-    chances = ranked["chance"].to_numpy(writable=True)
-    lot = lots(ranked["episode"].to_numpy(writable=True))
+    groups = pl.struct(*stratum, "orig_h").hash().alias("host"), pl.struct(*stratum, IS_DUE).hash()
+    hosts, crowds, fade = (column.to_numpy() for column in rows.select_seq(*groups, fade=FADE))
+    chances = rows["chance"].to_numpy(writable=True)
+    host_share = totals(hosts, fade / chances) ** -0.5
+    worth = fade * host_share * totals(crowds, fade / chances * host_share) ** -0.75
+    lot = lots(rows["episode"].to_numpy(writable=True))
     for part in (due, ~due):
         if part.sum() > most:
             # Going well under the bound spares the next few updates this work.

@@ -6,9 +6,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
 from zeek_bridge.learning.lesson import Lesson
-from zeek_bridge.learning.strays import Floats, Numbers
+from zeek_bridge.learning.strays import Floats
 
 STRAY_WEIGHT = 0.05  # A hit that looks like a stray may yet be the first of many.
 FRESH_BOOST = 10.0
@@ -62,7 +63,8 @@ def draw(rows: NDArray[np.int64], weight: Floats, offset: float, out: NDArray[np
     """Systematic sampling, which keeps the rows' order. Returns the weight that each draw stands for."""
     step = 0.0
     for row in rows:
-        step += weight[row] / len(out)
+        step += weight[row]
+    step /= len(out)
     ahead, position = step * offset, 0
     for i in range(len(out)):
         while ahead > weight[rows[position]] and position < len(rows) - 1:

@@ -8,9 +8,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
 from zeek_bridge.learning.examples import Examples, draw
-from zeek_bridge.learning.strays import Floats, Numbers
+from zeek_bridge.learning.strays import Floats
 from zeek_bridge.learning.trees import LEAF, NODE
 
 MAX_DEPTH = 10

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import number_distinct
+from zeek_bridge.features.keys import Numbers, number_distinct, totals
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.learning.evidence import FADE, IS_DUE, MAX_HITS_PER_EPISODE, Evidence, flows_represented
-from zeek_bridge.learning.strays import Floats, Numbers, Rows, estimate_strays
+from zeek_bridge.learning.strays import Floats, Rows, estimate_strays
 
 HOST_EPISODES = 4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
 STRANGER_EPISODES = 1.0  # All that an outside host's inbound episodes of one behaviour can count for.
@@ -154,25 +154,21 @@ def _due(rows: pl.DataFrame, *columns: str, **more: pl.Expr) -> pl.DataFrame:
 def _spread_over_episodes(alerted: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
     """Shares each episode's `hits` among its flows, since a thresholded rule picks one of them by chance."""
     group = pl.struct("episode", "signature_id").hash()
-    alerted = alerted.with_columns(
-        hits=pl.col("hit_flows").sum().over(group).cast(pl.Float64), size=1.0, alerted=True
-    ).drop("hit_flows")
-    episodes = alerted.filter(group.is_first_distinct())
+
+    def episode_totals(rows: pl.DataFrame, name: str) -> Floats:
+        return totals(rows.select_seq(group).to_series().to_numpy(), rows[name].to_numpy())
+
+    hits = episode_totals(alerted, "hit_flows")
+    alerted = alerted.drop("hit_flows").with_columns_seq(hits=hits, size=1.0, alerted=True)
+    episodes = alerted[["episode", "signature_id", "signature", "hits", "chance", "fade"]]
     mates = (
         sample.drop("chance", "fade")
-        .join(
-            episodes[["episode", "signature_id", "signature", "hits", "chance", "fade"]],
-            on="episode",
-            maintain_order="left_right",
-        )
+        .join(episodes.filter(group.is_first_distinct()), on="episode", maintain_order="left_right")
         .remove(pl.col("uid").is_in(alerted["uid"].implode()))
         .with_columns(alerted=False)
     )
-    return (
-        pl.concat([alerted, mates[alerted.columns]])
-        .with_columns(size=pl.col("hits") * pl.col("size") / pl.col("size").sum().over(group))
-        .sort("signature_id", "episode", maintain_order=True)
-    )
+    rows = pl.concat([alerted, mates[alerted.columns]]).sort("signature_id", "episode", maintain_order=True)
+    return rows.with_columns(size=pl.col("hits") * pl.col("size") / pl.Series(episode_totals(rows, "size")))
 
 
 def is_inbound(codes: Codes) -> NDArray[np.bool_]:

@@ -6,6 +6,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from zeek_bridge.features.keys import Numbers
+
 # Until shown otherwise, a signature strays on one flow in a thousand.
 PRIOR_HITS, PRIOR_FLOWS = 1.0, 1000.0
 MIN_FLOWS = 20  # A behaviour with fewer says too little.
@@ -18,7 +20,6 @@ MANY_HITS, MARGINS = (20, 65), (1.0, 2.5)
 NEW_SHARE = 0.25  # A signature is new while it has seen less of the evidence than this.
 
 Floats = NDArray[np.float64]
-Numbers = NDArray[np.int32]
 
 
 class Rows(NamedTuple):
@@ -107,7 +108,7 @@ def _background(hits: Floats, flows: Floats) -> tuple[float, float]:
     return rate, stray_hits
 
 
-@njit(inline="always")
+@njit(cache=True, nogil=True)
 def _is_common(rate: float, hits: Floats, flows: Floats) -> bool:
     """Whether three behaviours in four are hit at least this often."""
     behaviours, reaching = 0, 0

@@ -4,32 +4,39 @@ Files are written under new names first, and the old ones go only after the comm
 thus leaves one whole checkpoint, whose positions are those of the logs that produced it.
 """
 
-import io
 import logging
 import weakref
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
+from isal import isal_zlib
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.store.disk import require_free_space
 from zeek_bridge.store.folder import StateFolder, durable_file
+from zeek_bridge.store.parts import Part, decoded, encode, size_of, suffix_of
 
 log = logging.getLogger(__name__)
 
-Part = pl.DataFrame | dict[str, np.ndarray] | bytes
+_CHUNK_BYTES = 1 << 20
 
 
 class File(NamedTuple):
     name: str
     size: int
     checksum: int
+
+    @classmethod
+    def of(cls, path: Path) -> "File":
+        checksum = 0
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                checksum = isal_zlib.crc32(chunk, checksum)
+            return cls(path.name, file.tell(), checksum)
 
 
 class Checkpoints:
@@ -47,12 +54,11 @@ class Checkpoints:
         index, parts = self._index(), {}
         for name, file in index["files"].items():
             path = self._path / file.name
-            data = path.read_bytes() if path.exists() else None
-            if data is None or zlib.crc32(data) != file.checksum:
+            if not path.exists() or File.of(path) != file:
                 log.error("%s is missing or damaged, so its contents are lost", path)
                 self.damaged += 1
             else:
-                parts[name] = _decoded(data, path)
+                parts[name] = decoded(path)
         self._remember(parts, index["files"])
         return index["facts"], parts
 
@@ -74,10 +80,34 @@ class Checkpoints:
     def write(
         self, parts: Mapping[str, Part], dispensable: Sequence[str], most_bytes: float
     ) -> "Future[dict[str, File]]":
-        """Writes the next checkpoint's files in the background, `dispensable` parts last and if they fit."""
-        return self._writer.submit(
-            self._write, parts, dispensable, most_bytes, self._index()["generation"] + 1
-        )
+        """Writes the next checkpoint's files, with as many of the `dispensable` parts as fit.
+
+        Arrays may change once this returns. The rest, and all waiting for the disk, is left to a thread.
+        """
+        kept = _fitting(parts, dispensable, most_bytes)
+        self.left_out = len(parts) - len(kept)
+        unchanged = {
+            name: file for name, (frame, file) in self._saved.items() if frame() is kept.get(name, ())
+        }
+        generation = self._index()["generation"] + 1
+        paths = {name: self._path / f"{name}.{generation}{suffix_of(part)}" for name, part in kept.items()}
+        new = {paths[name]: part for name, part in kept.items() if name not in unchanged}
+        require_free_space(self._path, sum(map(size_of, new.values())))
+        arrays = {path: part for path, part in new.items() if isinstance(part, dict)}
+        others = self._writer.submit(_write_all, {path: new[path] for path in new if path not in arrays})
+
+        def finish(unsynced: ExitStack) -> dict[str, File]:
+            with unsynced:
+                others.result()
+            files = {name: unchanged.get(name) or File.of(path) for name, path in paths.items()}
+            self.written_bytes = sum(file.size for name, file in files.items() if name not in unchanged)
+            self._remember(kept, files)
+            return files
+
+        with ExitStack() as unsynced:
+            for path, part in arrays.items():
+                encode(part, unsynced.enter_context(durable_file(path)))
+            return self._writer.submit(finish, unsynced.pop_all())
 
     @contextmanager
     def committing(self, facts: Mapping[str, Any], writing: "Future[dict[str, File]]") -> Iterator[None]:
@@ -94,30 +124,6 @@ class Checkpoints:
     def close(self) -> None:
         """No file may be written once the lock has been let go."""
         self._writer.shutdown()
-
-    def _write(
-        self, parts: Mapping[str, Part], dispensable: Sequence[str], most_bytes: float, generation: int
-    ) -> dict[str, File]:
-        self.written_bytes, files = 0, dict[str, File]()
-        for name in [*(name for name in parts if name not in dispensable), *dispensable]:
-            room = most_bytes - sum(file.size for file in files.values()) if name in dispensable else np.inf
-            if file := self._file_of(name, parts[name], generation, room):
-                files[name] = file
-        self.left_out = len(parts) - len(files)
-        self._remember(parts, files)
-        return files
-
-    def _file_of(self, name: str, part: Part, generation: int, room: float) -> File | None:
-        if name in self._saved and self._saved[name][0]() is part:
-            return self._saved[name][1]
-        data, suffix = _encoded(part)
-        if len(data) > room:
-            return None
-        require_free_space(self._path, len(data))
-        file = File(f"{name}.{generation}{suffix}", len(data), zlib.crc32(data))
-        with durable_file(self._path / file.name) as output:
-            self.written_bytes += output.write(data)
-        return file
 
     def _index(self) -> dict[str, Any]:
         index = self._folder.get("checkpoint", {"generation": 0, "facts": {}, "files": {}})
@@ -140,19 +146,15 @@ class Checkpoints:
                 path.unlink()
 
 
-def _encoded(part: Part) -> tuple[bytes | memoryview, str]:
-    if isinstance(part, bytes):
-        return part, ".pickle"
-    buffer = io.BytesIO()
-    if isinstance(part, dict):
-        np.savez(buffer, allow_pickle=False, **part)
-        return buffer.getbuffer(), ".npz"
-    # Encoding a row group takes several times its size in memory.
-    part.write_parquet(buffer, compression="lz4", statistics=False, row_group_size=4096)
-    return buffer.getbuffer(), ".parquet"
+def _fitting(parts: Mapping[str, Part], dispensable: Sequence[str], room: float) -> dict[str, Part]:
+    kept = {}
+    for name in [*(name for name in parts if name not in dispensable), *dispensable]:
+        if (size := size_of(parts[name])) <= room or name not in dispensable:
+            kept[name], room = parts[name], room - size
+    return kept
 
 
-def _decoded(data: bytes, path: Path) -> Part:
-    if path.suffix == ".parquet":
-        return pl.read_parquet(data).rechunk()
-    return dict(np.load(io.BytesIO(data))) if path.suffix == ".npz" else data
+def _write_all(parts: Mapping[Path, Part]) -> None:
+    for path, part in parts.items():
+        with durable_file(path) as output:
+            encode(part, output)
