@@ -178,7 +178,7 @@ class Pipeline:
     def _label_from_sample(self) -> None:
         """Alerts that came long after their flows find only those sampled, and weigh as those do."""
         if self.matcher.has_late_alerts():
-            sample = pl.concat(self.learner.keeper.unmerged()["sample"])
+            sample = self.matcher.awaited(pl.concat(self.learner.keeper.unmerged()["sample"]))
             matches = self.matcher.match_late_alerts(Observations.of(sample))
             chances = matches[["uid"]].join(
                 sample[["uid", "chance"]].unique("uid"), on="uid", maintain_order="left"

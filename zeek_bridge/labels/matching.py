@@ -75,6 +75,11 @@ class Matcher:
         """Whether a waiting alert's flow may have come and gone from the recent ones."""
         return self._has_late_alerts
 
+    def awaited(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """Of some FLOWS, those that a waiting alert might match."""
+        connections = connections_of(flows, "orig_h", "orig_p", "resp_h", "resp_p")
+        return flows[maybe_among(connections, self.waiting["connection"].to_numpy())]
+
     def match_late_alerts(self, older: Observations) -> pl.DataFrame:
         matches, self.waiting = match(self.waiting, older)
         self._has_late_alerts = False

@@ -22,7 +22,7 @@ from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.header import Header
 from zeek_bridge.sensors.lines import joined, json_lines, json_records, split_lines
 from zeek_bridge.sensors.schema import FLOWS, FlowBatch
-from zeek_bridge.sensors.tsv import Table
+from zeek_bridge.sensors.tsv import Column, Table
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
 
@@ -76,17 +76,14 @@ class ConnParser:
         if header.separator != b"\t":
             parts = [rows.replace(header.separator, b"\t") for rows in parts]
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
-        table = Table(parts, len(header.fields), may_end_empty=not all(unset))
-        columns = {name: table.column(field, READ_AS[name]) for name, field in _tsv_fields(header).items()}
-        flows, usable = convert(pl.DataFrame(columns), self._sensor, unset)
-        if not usable.all():
-            self._skip(table.lines().filter(~usable))
-            flows = flows.filter(usable)
-        strays = table.strays()
-        return pl.concat([flows, self._strays(split_lines(strays))]) if strays else flows
+        table = Table(parts, len(header.fields), _tsv_columns(header), may_end_empty=not all(unset))
+        flows, usable = convert(table.frame, self._sensor, unset)
+        if others := table.lines_but(usable):
+            return pl.concat([flows.filter(usable), self._strays(split_lines(others))])
+        return flows
 
     def _strays(self, lines: pl.Series) -> pl.DataFrame:
-        """Lines among TSV rows that are not rows: blank, JSON from a second writer, or bad."""
+        """Lines among TSV rows that are no usable rows: blank, JSON from a second writer, or bad."""
         is_json = lines.str.starts_with("{")
         self._skip(lines.filter(~is_json & (lines != "")))
         return self._json(joined(lines.filter(is_json))) if is_json.any() else FLOWS.to_frame()
@@ -104,7 +101,7 @@ class ConnParser:
 
 @lru_cache(maxsize=64)
 def describes_conn(header: Header) -> bool:
-    columns = _tsv_fields(header).keys()
+    columns = _tsv_columns(header).keys()
     return (
         columns >= set(REQUIRED)
         and not columns.isdisjoint(TELLTALES)
@@ -113,10 +110,10 @@ def describes_conn(header: Header) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _tsv_fields(header: Header) -> dict[str, int]:
-    """Which field holds each column of READ_AS that the log has."""
+def _tsv_columns(header: Header) -> dict[str, Column]:
+    """Those of READ_AS that the log has."""
     names = [column_of(field.decode(errors="replace")) for field in header.fields]
-    return {name: names.index(name) for name in READ_AS if name in names}
+    return {name: Column(names.index(name), dtype) for name, dtype in READ_AS.items() if name in names}
 
 
 def _gather_json(lines: pl.Series, block: bytes) -> tuple[pl.DataFrame, pl.Series]:

@@ -15,7 +15,7 @@ from zeek_bridge.sensors.schema import Batch, EveBatch, FlowBatch, Positions, So
 B = TypeVar("B", bound=Batch)
 
 # Each batch costs some milliseconds whatever its size, so where a block yields few rows, several are read.
-FLOWS_PER_BATCH, ALERTS_PER_BATCH = 70_000, 10_000
+FLOWS_PER_BATCH, ALERTS_PER_BATCH = 140_000, 10_000
 MAX_BLOCKS = 3
 
 

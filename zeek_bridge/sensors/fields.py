@@ -1,0 +1,147 @@
+"""Kernels that find the fields of tab-separated lines, and read one column of them at a time.
+
+They read whole words and spans, so their `text` has a margin of SPAN_BYTES at each end. A field lies
+between two offsets, `before` and `after`.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.instructions import SPAN_BYTES, count_bits, lowest_bit, positions_of, word_at
+
+Text = NDArray[np.uint8]
+Offsets = NDArray[np.int32]
+Words = NDArray[np.uint64]
+
+TAB, NEWLINE, _RETURN, _POINT = b"\t\n\r."
+SPARE_WORDS = 3  # `views` writes this many to its store, whether or not a text needs them.
+
+_INLINE_BYTES = 12  # Arrow keeps a text of this length in its view, and points to a longer one.
+_MAX_DIGITS = 16
+_MAX_EXACT = 2**53  # Up to here a float holds every integer, so one division rounds as parsing would.
+_POWERS_OF_TEN = 10.0 ** np.arange(_MAX_DIGITS + 1)
+_U = np.uint64
+_EACH_BYTE = 0x0101_0101_0101_0101
+
+
+@njit(cache=True, nogil=True)
+def most_rows(text: Text, width: int) -> int:
+    """No fewer than there are. A row takes a byte for each field, so a flood of tiny lines adds little."""
+    lines = SPAN_BYTES  # As many as the last, partial span could end. This kernel needs no margin.
+    for span in range(0, len(text) - SPAN_BYTES, SPAN_BYTES):
+        lines += count_bits(positions_of(text, span, NEWLINE))
+    return min(lines, len(text) // width)
+
+
+@njit(cache=True, nogil=True)
+def split(text: Text, width: int, may_end_empty: bool) -> tuple[Offsets, int]:
+    """How many lines have `width` fields, and where: field `f` is between `bounds[f]` and `bounds[f + 1]`.
+
+    After the end of the last field comes that of the line.
+    """
+    bounds = np.empty((width + 2, most_rows(text, width) + 1), np.int32)
+    row, fields, newline = _U(0), _U(0), SPAN_BYTES - 1
+    for span in range(SPAN_BYTES, len(text) - SPAN_BYTES, SPAN_BYTES):
+        separators = positions_of(text, span, TAB) | positions_of(text, span, NEWLINE)
+        while separators:
+            end = span + lowest_bit(separators)
+            separators &= separators - _U(1)
+            fields += _U(1)
+            bounds[min(fields, _U(width + 1)), row] = end
+            if text[_U(end)] == NEWLINE:
+                last = end - (text[end - 1] == _RETURN)
+                bounds[min(fields, _U(width + 1)), row] = last
+                bounds[0, row], bounds[width + 1, row] = newline, end
+                # One tab too many is harmless. More fields than that are two rows run together.
+                has_width = fields == width or (fields == width + 1 and bounds[width, row] == last - 1)
+                row += _U(has_width and (may_end_empty or bounds[width, row] > bounds[width - 1, row] + 1))
+                fields, newline = _U(0), end
+    return bounds, np.int64(row)
+
+
+@njit(inline="always")
+def _first_bytes(count: int) -> np.uint64:
+    """A mask of none to all eight of a word's bytes."""
+    half = _U(4 * min(max(count, 0), 8))  # A single shift by all 64 bits would be undefined.
+    return ~(~_U(0) << half << half)
+
+
+@njit(inline="always")
+def _longest(before: Offsets, after: Offsets) -> int:
+    longest = 0
+    for row in range(len(before)):
+        longest = max(longest, after[row] - before[row] - 1)
+    return longest
+
+
+@njit(cache=True, nogil=True)
+def views(text: Text, before: Offsets, after: Offsets, out: Words, store: Words, stored: int) -> int:
+    """Fills `out` with Arrow's string views: a length, four bytes of text, then eight more or an offset.
+
+    Long texts go to `store`, after the words already `stored`. Returns how many there then are.
+    """
+    for row in range(len(before)):
+        start, length = before[row] + 1, after[row] - before[row] - 1
+        out[2 * row] = _U(length) | (word_at(text, start) & _first_bytes(length)) << _U(32)
+        out[2 * row + 1] = word_at(text, start + 4) & _first_bytes(length - 4)
+    for row in range(len(before) if _longest(before, after) > _INLINE_BYTES else 0):
+        start, length = before[row] + 1, after[row] - before[row] - 1
+        is_long, words = length > _INLINE_BYTES, (length + 7) >> 3
+        # Copying first and asking later spares a branch that addresses would take at random.
+        for word in range(SPARE_WORDS):
+            store[_U(stored + word)] = word_at(text, start + 8 * word)
+        for word in range(SPARE_WORDS, words):
+            store[_U(stored + word)] = word_at(text, start + 8 * word)
+        out[2 * row + 1] = _U(8 * stored) << _U(32) if is_long else out[2 * row + 1]
+        stored += words * is_long
+    return stored
+
+
+@njit(cache=True, nogil=True)
+def integers(text: Text, before: Offsets, after: Offsets, out: NDArray[np.int64]) -> None:
+    """The value of each field, or -1 unless it is all digits. Takes eight at a time, from the right."""
+    out[:], words = 0, np.empty(len(before), _U)
+    for done in range(0, min(_longest(before, after), _MAX_DIGITS), 8):
+        for row in range(len(before)):  # Kept apart, so that the next loop can take many rows at once.
+            words[row] = word_at(text, after[row] - done - 8)
+        scale = 10**done
+        for row in range(len(before)):
+            length = after[row] - before[row] - 1
+            digits = (words[row] ^ _U(ord("0") * _EACH_BYTE)) & ~_first_bytes(8 + done - length)
+            above_nine = (digits | (digits + _U(0x76 * _EACH_BYTE))) & _U(0x80 * _EACH_BYTE)
+            pairs = (digits * _U(10 << 8 | 1)) >> _U(8) & _U(0x00FF_00FF_00FF_00FF)
+            fours = (pairs * _U(100 << 16 | 1)) >> _U(16) & _U(0x0000_FFFF_0000_FFFF)
+            eight = np.int64((fours * _U(10_000 << 32 | 1)) >> _U(32))
+            is_plain = (above_nine == 0) & (length <= _MAX_DIGITS) & (out[row] >= 0)
+            out[row] = out[row] + eight * scale if is_plain else -1
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def decimals(text: Text, before: Offsets, after: Offsets, out: NDArray[np.float64]) -> None:
+    """As `integers`, for fields that may have a point."""
+    points, wholes, parts = np.empty_like(after), np.empty(len(out), np.int64), np.empty(len(out), np.int64)
+    for row in range(len(before)):
+        start = before[row] + 1
+        points[row] = min(start + lowest_bit(positions_of(text, start, _POINT)), after[row])
+    integers(text, before, points, wholes)
+    integers(text, points, after, parts)
+    for row in range(len(before)):
+        scale = _POWERS_OF_TEN[_U(min(max(after[row] - points[row] - 1, 0), _MAX_DIGITS))]
+        scaled, has_whole = wholes[row] * scale + parts[row], points[row] > before[row] + 1
+        is_plain = has_whole & (min(wholes[row], parts[row]) >= 0) & (scaled < _MAX_EXACT)
+        out[row] = scaled / scale if is_plain else -1
+
+
+@njit(cache=True, nogil=True)
+def mark_numbers(before: Offsets, after: Offsets, numbers: NDArray[np.int64], out: NDArray[np.bool_]) -> bool:
+    """Says which fields were read as numbers. Returns whether the others are no number in any spelling.
+
+    It looks only at signs, which floats have in the same place as integers.
+    """
+    longest_other = 0
+    for row in range(len(before)):
+        length = after[row] - before[row] - 1
+        out[row] = is_number = (numbers[row] >= 0) & (length > 0)
+        longest_other = max(longest_other, 0 if is_number else length)
+    return longest_other <= 1
