@@ -15,7 +15,6 @@ from tests.sensors.samples import FLOW, START, flow, header, line, row, rows, ts
 from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.complaints import WARNINGS_PER_MINUTE
 from zeek_bridge.sensors.conn import ConnParser, conform
-from zeek_bridge.sensors.lines import LINES_PER_ATTEMPT
 from zeek_bridge.sensors.schema import FLOWS
 
 EXPECTED = (
@@ -76,6 +75,10 @@ def test_every_spelling_gives_the_same_flow(text):
         ({"duration": -0.5}, "duration", None),
         ({"orig_bytes": -1}, "orig_bytes", None),
         ({"orig_bytes": 2**64 - 1}, "orig_bytes", None),
+        ({"duration": 9.5367431640625e-07}, "duration", 9.5367431640625e-07),
+        ({"duration": 0.00021195411682128906}, "duration", 0.00021195411682128906),
+        ({"orig_bytes": 100.0}, "orig_bytes", 100),
+        ({"orig_bytes": 9_007_199_254_740_993}, "orig_bytes", 9_007_199_254_740_993),
         ({"proto": "udp"}, "proto", 17),
         ({"proto": "icmp"}, "proto", 1),
         ({"proto": "icmp", "orig_h": "fe80::1"}, "proto", 58),
@@ -129,7 +132,7 @@ def test_a_bad_row_costs_no_other(bad):
     [
         *(line(flow(**changes)) for changes in BAD_VALUES),
         line(FLOW)[:70] + b"\n",
-        line(FLOW).replace(b"1.5", b"1e999"),
+        line(FLOW).replace(b"1.5", b"1 5"),
         b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}\n",
         *RUBBISH,
     ],
@@ -211,7 +214,7 @@ def test_conform_takes_zats_frame(data):
 
 
 @pytest.mark.parametrize("name", ["milliseconds", "iso", "json scope _", "tagged", "streaming"])
-@pytest.mark.parametrize("usual_lines", [1, LINES_PER_ATTEMPT + 1])
+@pytest.mark.parametrize("usual_lines", [1, 5000])
 def test_another_spelling_may_follow_the_usual_one(name, usual_lines):
     batch = ConnParser("dmz").parse(line(FLOW) * usual_lines + SPELLINGS[name])
     assert (batch.flows.rows(), batch.bad_lines) == ([EXPECTED] * (usual_lines + 1), 0)

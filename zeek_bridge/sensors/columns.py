@@ -83,6 +83,8 @@ def _expressions(
             return _flag(column, dtype)
         if dtype == pl.Duration:
             column = column.dt.total_microseconds() / 1e6
+        elif dtype == pl.String and target.is_integer():  # A tool in between may have written 443 as 443.0.
+            column = column.cast(pl.Float64, strict=False)
         return _amount(column, target)
 
     columns = {name: converted(name, target) for name, target in FLOWS.items()}
@@ -121,7 +123,8 @@ def _text(column: pl.Expr, unset: tuple[str, ...]) -> pl.Expr:
 def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype != pl.String:
         return column.cast(pl.Boolean, strict=False)
-    return pl.when(column == "T").then(True).when(column == "F").then(False)
+    yes = (column == "T") | (column == "true")
+    return pl.when(yes | (column == "F") | (column == "false")).then(yes)
 
 
 def _protocol(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
 
 import polars as pl
 
@@ -20,18 +19,16 @@ from zeek_bridge.sensors.columns import (
 )
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.header import Header
-from zeek_bridge.sensors.lines import joined, json_lines, json_records, split_lines
+from zeek_bridge.sensors.jsonl import Path
+from zeek_bridge.sensors.lines import joined, one_record_a_line
+from zeek_bridge.sensors.records import Layout, Records, Wanted
 from zeek_bridge.sensors.schema import FLOWS, FlowBatch
-from zeek_bridge.sensors.tsv import Column, Table
+from zeek_bridge.sensors.table import Column, Table
+from zeek_bridge.sensors.tsv import Shape
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
 
-_LOG_NAME_KEYS = ("_path", "@stream")
 _SCOPE_SEPARATOR = re.compile(rb'"id([!#-/:-@^_|~]{1,3})orig_h"')
-_USUAL_OPENING = re.compile(rb'\{"ts":\d+\.\d+,"uid":"\w+","id\.orig_h"')
-_FITS_USUAL_FORM = pl.all_horizontal(
-    pl.col("ts").is_between(1e8, 1e11), *(pl.col(f"id.{name}").is_not_null() for name in ENDPOINTS)
-).all(ignore_nulls=False)
 
 
 class ConnParser:
@@ -49,7 +46,7 @@ class ConnParser:
         frames = []
         for header, sections in groupby(self._sections(blocks), key=lambda section: section[0]):
             parts = [rows for _, rows in sections]
-            frames.append(self._tsv(parts, header) if header else self._json(b"".join(parts)))
+            frames.append(self._tsv(parts, header) if header else self._json(parts))
         flows = pl.concat(frames).rechunk() if frames else FLOWS.to_frame()
         return FlowBatch(flows, bad_lines=self._bad_lines)
 
@@ -60,8 +57,6 @@ class ConnParser:
                 self._header = header
                 if not (rows := block[span]):
                     continue
-                if not rows.endswith(b"\n"):
-                    rows += b"\n"
                 if not header.fields or (b"\t" not in rows and b'{"' in rows):
                     yield None, rows
                 elif describes_conn(header):
@@ -76,26 +71,28 @@ class ConnParser:
         if header.separator != b"\t":
             parts = [rows.replace(header.separator, b"\t") for rows in parts]
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
-        table = Table(parts, len(header.fields), _tsv_columns(header), may_end_empty=not all(unset))
+        table = Table(parts, Shape(len(header.fields), may_end_empty=not all(unset)), _tsv_columns(header))
         flows, usable = convert(table.frame, self._sensor, unset)
-        if others := table.lines_but(usable):
-            return pl.concat([flows.filter(usable), self._strays(split_lines(others))])
-        return flows
+        if not usable.all():
+            self._skip(table.lines().filter(~usable))
+            flows = flows.filter(usable)
+        return pl.concat([flows, self._strays(strays)]) if len(strays := table.strays()) else flows
 
     def _strays(self, lines: pl.Series) -> pl.DataFrame:
-        """Lines among TSV rows that are no usable rows: blank, JSON from a second writer, or bad."""
+        """Lines among TSV rows that are not rows: blank, JSON from a second writer, or bad."""
         is_json = lines.str.starts_with("{")
         self._skip(lines.filter(~is_json & (lines != "")))
-        return self._json(joined(lines.filter(is_json))) if is_json.any() else FLOWS.to_frame()
+        return self._json([joined(lines.filter(is_json))]) if is_json.any() else FLOWS.to_frame()
 
-    def _json(self, block: bytes) -> pl.DataFrame:
-        lines, misshapen = json_lines(block)
-        self._skip(misshapen)
-        gathered, broken = _gather_json(lines, block)
-        self._skip(broken)
-        is_conn, lines = gathered.drop_in_place("is_conn"), gathered.drop_in_place("line")
-        flows, usable = convert(gathered, self._sensor)
-        self._skip(lines.filter(is_conn & ~usable))
+    def _json(self, parts: list[bytes]) -> pl.DataFrame:
+        scope = _SCOPE_SEPARATOR.search(parts[0])
+        records = Records(
+            list(map(one_record_a_line, parts)), _json_layout(scope[1].decode() if scope else ".")
+        )
+        flows, usable = convert(records.frame, self._sensor)
+        is_conn = _is_conn(records.frame)
+        self._skip(records.broken)
+        self._skip(records.lines(is_conn & ~usable))
         return flows.filter(is_conn & usable)
 
 
@@ -116,41 +113,23 @@ def _tsv_columns(header: Header) -> dict[str, Column]:
     return {name: Column(names.index(name), dtype) for name, dtype in READ_AS.items() if name in names}
 
 
-def _gather_json(lines: pl.Series, block: bytes) -> tuple[pl.DataFrame, pl.Series]:
-    """The columns of READ_AS with `is_conn` and `line`, and the broken lines."""
-    if _USUAL_OPENING.match(block):  # Allowing for other spellings of keys and times is a third slower.
-        schema, columns = _json_layout((".",), pl.Float64(), tagged=False)
-        records, broken = json_records(lines, schema, block)
-        if records.select(_FITS_USUAL_FORM).item():
-            return records.select(columns), broken
-    scope = _SCOPE_SEPARATOR.search(block)
-    scopes = tuple(dict.fromkeys([scope[1].decode() if scope else ".", ".", "_"]))
-    schema, columns = _json_layout(
-        scopes, pl.String(), tagged=lines.str.contains('"conn":', literal=True).any()
-    )
-    records, broken = json_records(lines, schema, block)
-    return records.select(columns), broken
-
-
 @lru_cache(maxsize=16)
-def _json_layout(
-    scopes: tuple[str, ...], time: pl.DataType, *, tagged: bool
-) -> tuple[dict[str, Any], list[pl.Expr]]:
-    """The keys to decode, and the expressions that gather each column from the keys that may hold it."""
-    keys = {
-        name: [f"id{scope}{name}" for scope in scopes] if name in ENDPOINTS else [name] for name in READ_AS
+def _json_layout(scope: str) -> Layout:
+    def paths(name: str) -> list[Path]:
+        keys = [f"id{each}{name}" for each in {scope, ".", "_"}] if name in ENDPOINTS else [name]
+        return [(*tag, key) for key in keys for tag in ((), ("conn",))]
+
+    # In JSON, Zeek spells times in several ways, and durations with every digit.
+    wanted = {
+        name: Wanted(pl.String() if dtype.is_float() else dtype, paths(name))
+        for name, dtype in READ_AS.items()
     }
-    types = READ_AS | {"ts": time}
-    fields: dict[str, Any] = {key: types[name] for name in keys for key in keys[name]}
+    return Layout(wanted | {"log": Wanted(pl.String(), [("_path",), ("@stream",)])})
 
-    def gathered(name: str) -> pl.Expr:
-        inner = [pl.col("conn").struct.field(key) for key in keys[name]] if tagged else []
-        return pl.coalesce(*keys[name], *inner).alias(name)
 
-    log_name = pl.coalesce(*_LOG_NAME_KEYS, pl.lit(""))
-    has_telltale = pl.any_horizontal(gathered(name).is_not_null() for name in TELLTALES)
-    is_conn = (log_name == "conn") | (has_telltale & ~log_name.is_in(LOOKALIKE_LOGS))
-    schema = (
-        fields | dict.fromkeys(_LOG_NAME_KEYS, pl.String) | ({"conn": pl.Struct(fields)} if tagged else {})
-    )
-    return schema, [*map(gathered, keys), is_conn.alias("is_conn"), pl.col("line")]
+def _is_conn(records: pl.DataFrame) -> pl.Series:
+    def has(name: str) -> pl.Expr:
+        return pl.col(name) != "" if records[name].dtype == pl.String else pl.col(name).is_not_null()
+
+    log, has_telltale = pl.col("log"), pl.any_horizontal(map(has, TELLTALES))
+    return records.select_seq((log == "conn") | (has_telltale & ~log.is_in(LOOKALIKE_LOGS))).to_series()

@@ -4,12 +4,15 @@ import json
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import IPv6Address
+from typing import Any
 
 import polars as pl
 
 from zeek_bridge.sensors.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL
 from zeek_bridge.sensors.complaints import Complaints
-from zeek_bridge.sensors.lines import iso_seconds, json_lines, json_records
+from zeek_bridge.sensors.jsonl import Path
+from zeek_bridge.sensors.lines import iso_seconds, joined, one_record_a_line, split_lines
+from zeek_bridge.sensors.records import VERBATIM, Layout, Records, Wanted
 from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, ICMP, ICMP6, TCP, UDP, EveBatch
 
 # Our incidents and exported rules. Learning from them would be learning from our own verdicts.
@@ -36,28 +39,38 @@ _ICMP_PARTNERS = {
 # Counters of `stats.capture`, under the names that most capture methods, DPDK and AF_XDP give them.
 _PACKETS, _DROPS = ("kernel_packets", "packets", "afxdp_packets"), ("kernel_drops", "rx_errors")
 
-_RECORD = {
-    **dict.fromkeys(["timestamp", "event_type", "src_ip", "dest_ip", "proto", "zeek_bridge"], pl.String),
-    **dict.fromkeys(["src_port", "dest_port"], pl.UInt16),
-    **dict.fromkeys(["icmp_type", "icmp_code"], pl.UInt8),
-    "alert": pl.Struct(
-        {
-            "signature_id": pl.Int64,
-            "signature": pl.String,
-            "category": pl.String,
-            "severity": pl.UInt8,
-            "metadata": pl.String,  # Its keys are the rule writer's choice, so no struct fits.
-        }
-    ),
-    "stats": pl.Struct(
-        {"uptime": pl.Int64, "capture": pl.Struct(dict.fromkeys(_PACKETS + _DROPS, pl.Int64))}
-    ),
+_COLUMNS: dict[Path, dict[str, Any]] = {
+    (): {
+        **dict.fromkeys(["timestamp", "event_type", "src_ip", "dest_ip", "proto", "zeek_bridge"], pl.String),
+        **dict.fromkeys(["src_port", "dest_port"], pl.UInt16),
+        **dict.fromkeys(["icmp_type", "icmp_code"], pl.UInt8),
+    },
+    ("alert",): {
+        "signature_id": pl.Int64,
+        "signature": pl.String,
+        "category": pl.String,
+        "severity": pl.UInt8,
+    },
 }
+_WANTED = {
+    **{
+        key: Wanted(dtype(), [(*parent, key)])
+        for parent in _COLUMNS
+        for key, dtype in _COLUMNS[parent].items()
+    },
+    "metadata": Wanted(VERBATIM, [("alert", "metadata")]),  # Its keys are the rule writer's choice.
+    "uptime": Wanted(pl.Int64(), [("stats", "uptime")]),
+    **{key: Wanted(pl.Int64(), [("stats", "capture", key)]) for key in _PACKETS + _DROPS},
+}
+_AS_TYPED = [
+    pl.col(name).cast(dtype, strict=False) if dtype.is_numeric() else pl.when(pl.col(name) != "").then(name)
+    for name, (dtype, _) in _WANTED.items()
+]
 _OPENING = '{"timestamp":"'
 _DEFAULT_SEVERITY = 3
 
 _TYPE = pl.col("event_type")
-_SIGNATURE_ID = pl.col("alert").struct["signature_id"]
+_SIGNATURE_ID = pl.col("signature_id")
 _HAS_OUR_SIGNATURE = _SIGNATURE_ID.is_between(OWN_SIGNATURE_IDS[0], OWN_SIGNATURE_IDS[-1]).fill_null(False)
 _IS_SURICATAS = _TYPE.is_not_null() & pl.col("zeek_bridge").is_null() & ~_HAS_OUR_SIGNATURE
 _IS_ALERT = _TYPE == "alert"
@@ -71,14 +84,10 @@ _MINUTE = _MINUTE_TEXT.bin.reinterpret(dtype=pl.UInt64)
 _IS_WORTH_DECODING = (
     pl.col("line").str.contains(r'"event_type": ?"(?:alert|stats)"')
     | ~pl.col("line").str.starts_with(_OPENING)
+    | ~pl.col("line").str.ends_with("}")
     | _MINUTE.is_first_distinct()
     | _MINUTE.is_last_distinct()  # When summer time ends, a minute comes twice.
 )
-
-_ONE_PER_RULE = pl.col("metadata").is_first_distinct()
-_METADATA_IN_ORDER = (
-    pl.col("line").filter(_ONE_PER_RULE).sort_by(pl.col("metadata").filter(_ONE_PER_RULE))
-).str.json_path_match("$.alert.metadata")
 
 
 class EveParser:
@@ -86,6 +95,7 @@ class EveParser:
 
     def __init__(self, sensor: str = "") -> None:
         name = pl.lit(sensor, pl.String).alias("sensor")
+        self._layout = Layout(_WANTED)
         self._protocol = _protocol()
         self._alert_columns = [name, *_alert_columns()]
         self._report_columns = [name, *_report_columns()]
@@ -94,26 +104,24 @@ class EveParser:
 
     def parse(self, *blocks: bytes) -> EveBatch:
         """Several blocks make one batch, at the cost of one."""
-        shaped, misshapen = zip(*map(json_lines, blocks or [b""]), strict=True)
-        lines = pl.concat(shaped).to_frame().filter(_IS_WORTH_DECODING).to_series()
-        records, broken = json_records(lines, _RECORD)
-        events = records.filter(_IS_SURICATAS).with_columns(_TS)
-        usable = events.select(_IS_USABLE).to_series()
+        records = Records([_worth_decoding(one_record_a_line(block)) for block in blocks], self._layout)
+        events = records.frame.select_seq(_AS_TYPED).with_columns_seq(_TS)
+        is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
 
-        bad = pl.concat([*misshapen, broken, events["line"].filter(~usable)])
+        bad = pl.concat([records.broken, records.lines(is_theirs & ~usable)])
         if count := len(bad):
             self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", bad[0])
-        events = events.filter(usable)
+        events = events.filter(is_theirs & usable)
         return EveBatch(self._alerts(events.filter(_IS_ALERT)), self._activity(events), bad_lines=count)
 
     def _alerts(self, records: pl.DataFrame) -> pl.DataFrame:
         if records.is_empty():
             return ALERTS.to_frame()
-        alerts = records.unnest("alert").with_columns(self._protocol).select(self._alert_columns)
+        alerts = records.with_columns(self._protocol).select(self._alert_columns)
         return alerts.with_columns(
             _shorten_ipv6(alerts["src_ip"]),
             _shorten_ipv6(alerts["dest_ip"]),
-            _metadata(alerts["metadata"], records["line"]),
+            _metadata(alerts["metadata"]),
         )
 
     def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -122,18 +130,22 @@ class EveParser:
         return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
 
 
+def _worth_decoding(block: bytes) -> bytes:
+    lines = split_lines(block).to_frame()
+    worth = lines.select(_IS_WORTH_DECODING).to_series()
+    return block if worth.all() else joined(lines.to_series().filter(worth))
+
+
 def _minute_columns() -> list[pl.Expr]:
     starts = (pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64)
     return [starts, *(pl.lit(None, pl.Int64).alias(name) for name in ("uptime", "packets", "drops"))]
 
 
 def _report_columns() -> list[pl.Expr]:
-    stats = pl.col("stats").struct
-    capture = stats["capture"].struct
     counters = {
-        "uptime": stats["uptime"],
-        "packets": pl.coalesce(capture[name] for name in _PACKETS),
-        "drops": pl.coalesce(capture[name] for name in _DROPS),
+        "uptime": pl.col("uptime"),
+        "packets": pl.coalesce(_PACKETS),
+        "drops": pl.coalesce(_DROPS),
     }
     return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
@@ -188,21 +200,20 @@ def _as_zeek_spells(text: str) -> str | None:
     return str(address.ipv4_mapped or address)
 
 
-def _metadata(printed: pl.Series, lines: pl.Series) -> pl.Series:
-    """Decodes each rule's metadata once, however many alerts the rule raised.
+def _metadata(objects: pl.Series) -> pl.Series:
+    """Decodes each rule's metadata once, however many alerts the rule raised."""
+    distinct = objects.unique()
+    pairs = pl.Series("metadata", [_pairs_as_json(text) for text in distinct]).str.json_decode(
+        ALERTS["metadata"]
+    )
+    return pairs.gather(objects.replace_strict(distinct, pl.int_range(len(distinct), eager=True)))
 
-    polars prints an object without escapes, which serves to group the alerts but not to decode.
-    """
-    objects = pl.DataFrame([printed, lines]).select(_METADATA_IN_ORDER).to_series()
-    pairs = pl.Series("metadata", [_pairs_as_json(text) for text in objects])
-    return pairs.str.json_decode(ALERTS["metadata"]).gather(printed.rank("dense") - 1)
 
-
-def _pairs_as_json(text: str | None) -> str:
+def _pairs_as_json(text: str) -> str:
     """The "key=value" list of a metadata object. polars builds lists much faster from JSON."""
     metadata = None
     with suppress(ValueError, RecursionError):  # A string comes unquoted.
-        metadata = json.loads(text or "")
+        metadata = json.loads(text)
     pairs = [
         f"{key}={value}"
         for key, values in (metadata.items() if isinstance(metadata, dict) else ())

@@ -1,8 +1,9 @@
-"""Kernels that find the fields of tab-separated lines, and read one column of them at a time.
+"""Kernels that read one column of fields, once `tsv` or `jsonl` has found them.
 
-They read whole words and spans, so their `text` has a margin of SPAN_BYTES at each end. A field lies
-between two offsets, `before` and `after`.
+They read whole words and spans, so a `text` has a margin of SPAN_BYTES at each end. Its last line is whole.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -14,7 +15,7 @@ Text = NDArray[np.uint8]
 Offsets = NDArray[np.int32]
 Words = NDArray[np.uint64]
 
-TAB, NEWLINE, _RETURN, _POINT = b"\t\n\r."
+NEWLINE, _POINT = b"\n."
 SPARE_WORDS = 3  # `views` writes this many to its store, whether or not a text needs them.
 
 _INLINE_BYTES = 12  # Arrow keeps a text of this length in its view, and points to a longer one.
@@ -25,43 +26,26 @@ _U = np.uint64
 _EACH_BYTE = 0x0101_0101_0101_0101
 
 
+class Fields(NamedTuple):
+    """Where the rows of a text are. Each thing lies between two offsets, and a missing value is empty."""
+
+    before: Offsets  # By field, then by row, with room to spare.
+    after: Offsets
+    before_line: Offsets
+    after_line: Offsets
+
+
 @njit(cache=True, nogil=True)
-def most_rows(text: Text, width: int) -> int:
-    """No fewer than there are. A row takes a byte for each field, so a flood of tiny lines adds little."""
+def most_rows(text: Text, least_bytes: int) -> int:
+    """No fewer than there are. Since a row takes `least_bytes`, a flood of tiny lines adds little."""
     lines = SPAN_BYTES  # As many as the last, partial span could end. This kernel needs no margin.
     for span in range(0, len(text) - SPAN_BYTES, SPAN_BYTES):
         lines += count_bits(positions_of(text, span, NEWLINE))
-    return min(lines, len(text) // width)
-
-
-@njit(cache=True, nogil=True)
-def split(text: Text, width: int, may_end_empty: bool) -> tuple[Offsets, int]:
-    """How many lines have `width` fields, and where: field `f` is between `bounds[f]` and `bounds[f + 1]`.
-
-    After the end of the last field comes that of the line.
-    """
-    bounds = np.empty((width + 2, most_rows(text, width) + 1), np.int32)
-    row, fields, newline = _U(0), _U(0), SPAN_BYTES - 1
-    for span in range(SPAN_BYTES, len(text) - SPAN_BYTES, SPAN_BYTES):
-        separators = positions_of(text, span, TAB) | positions_of(text, span, NEWLINE)
-        while separators:
-            end = span + lowest_bit(separators)
-            separators &= separators - _U(1)
-            fields += _U(1)
-            bounds[min(fields, _U(width + 1)), row] = end
-            if text[_U(end)] == NEWLINE:
-                last = end - (text[end - 1] == _RETURN)
-                bounds[min(fields, _U(width + 1)), row] = last
-                bounds[0, row], bounds[width + 1, row] = newline, end
-                # One tab too many is harmless. More fields than that are two rows run together.
-                has_width = fields == width or (fields == width + 1 and bounds[width, row] == last - 1)
-                row += _U(has_width and (may_end_empty or bounds[width, row] > bounds[width - 1, row] + 1))
-                fields, newline = _U(0), end
-    return bounds, np.int64(row)
+    return min(lines, len(text) // least_bytes)
 
 
 @njit(inline="always")
-def _first_bytes(count: int) -> np.uint64:
+def first_bytes(count: int) -> np.uint64:
     """A mask of none to all eight of a word's bytes."""
     half = _U(4 * min(max(count, 0), 8))  # A single shift by all 64 bits would be undefined.
     return ~(~_U(0) << half << half)
@@ -83,8 +67,8 @@ def views(text: Text, before: Offsets, after: Offsets, out: Words, store: Words,
     """
     for row in range(len(before)):
         start, length = before[row] + 1, after[row] - before[row] - 1
-        out[2 * row] = _U(length) | (word_at(text, start) & _first_bytes(length)) << _U(32)
-        out[2 * row + 1] = word_at(text, start + 4) & _first_bytes(length - 4)
+        out[2 * row] = _U(length) | (word_at(text, start) & first_bytes(length)) << _U(32)
+        out[2 * row + 1] = word_at(text, start + 4) & first_bytes(length - 4)
     for row in range(len(before) if _longest(before, after) > _INLINE_BYTES else 0):
         start, length = before[row] + 1, after[row] - before[row] - 1
         is_long, words = length > _INLINE_BYTES, (length + 7) >> 3
@@ -108,7 +92,7 @@ def integers(text: Text, before: Offsets, after: Offsets, out: NDArray[np.int64]
         scale = 10**done
         for row in range(len(before)):
             length = after[row] - before[row] - 1
-            digits = (words[row] ^ _U(ord("0") * _EACH_BYTE)) & ~_first_bytes(8 + done - length)
+            digits = (words[row] ^ _U(ord("0") * _EACH_BYTE)) & ~first_bytes(8 + done - length)
             above_nine = (digits | (digits + _U(0x76 * _EACH_BYTE))) & _U(0x80 * _EACH_BYTE)
             pairs = (digits * _U(10 << 8 | 1)) >> _U(8) & _U(0x00FF_00FF_00FF_00FF)
             fours = (pairs * _U(100 << 16 | 1)) >> _U(16) & _U(0x0000_FFFF_0000_FFFF)
