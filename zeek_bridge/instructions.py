@@ -1,6 +1,7 @@
-"""Processor instructions that numba does not offer, for use in kernels. None of them checks bounds.
+"""Processor instructions that numba does not offer, for use in kernels.
 
-They are written in LLVM's own terms, so each processor gets the nearest that it has.
+They are written in LLVM's own terms, so each processor gets the nearest that it has. Like indexing, they
+check bounds only under NUMBA_BOUNDSCHECK.
 """
 
 from typing import Any
@@ -18,10 +19,13 @@ _PREFETCH = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t
 _WORD, _SPAN = ir.IntType(64), ir.VectorType(cgutils.int8_t, SPAN_BYTES)
 
 
-def _address(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any], of: ir.Type) -> ir.Value:
-    """That of `array[start]`, where those are the call's first two arguments."""
-    items = context.make_array(call.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(items, [arguments[1]]), of.as_pointer())
+def _load(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any], kind: ir.Type) -> ir.Value:
+    """From `text[start]` on, where those are the call's first two arguments."""
+    text, start = context.make_array(call.args[0])(context, builder, arguments[0]), arguments[1]
+    if context.enable_boundscheck:
+        for offset in (0, context.get_abi_sizeof(kind) - 1):
+            cgutils.do_boundscheck(context, builder, builder.add(start, start.type(offset)), text.nitems)
+    return builder.load(builder.bitcast(builder.gep(text.data, [start]), kind.as_pointer()), align=1)
 
 
 @intrinsic(prefer_literal=True)
@@ -31,9 +35,9 @@ def _prefetch(_: Any, array: Any, start: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> None:
         instruction = cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0")
-        first = _address(context, builder, call, arguments, cgutils.int8_t)
+        first = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
         for offset in (*range(0, size, CACHE_LINE_BYTES), size - 1):
-            address = cgutils.pointer_add(builder, first, offset)
+            address = cgutils.pointer_add(builder, first, offset, cgutils.voidptr_t)
             builder.call(instruction, [address, _FOR_WRITING, _KEEP_CLOSE, _IS_DATA])
 
     return types.void(array, types.intp, count), emit
@@ -44,7 +48,7 @@ def _word_at(_: Any, text: Any, start: Any) -> Any:
     """The eight bytes from `text[start]` on, the first in the lowest place."""
 
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> ir.Value:
-        return builder.load(_address(context, builder, call, arguments, _WORD), align=1)
+        return _load(context, builder, call, arguments, _WORD)
 
     return types.uint64(text, types.intp), emit
 
@@ -54,7 +58,7 @@ def _positions_of(_: Any, text: Any, start: Any, byte: Any) -> Any:
     """A bit for each of the SPAN_BYTES from `text[start]` on, set where it is the constant `byte`."""
 
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> ir.Value:
-        span = builder.load(_address(context, builder, call, arguments, _SPAN), align=1)
+        span = _load(context, builder, call, arguments, _SPAN)
         return builder.bitcast(builder.icmp_unsigned("==", span, _SPAN(byte.literal_value)), _WORD)
 
     return types.uint64(text, types.intp, byte), emit

@@ -8,7 +8,7 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, mix, number_distinct
+from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
 from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
 
@@ -35,11 +35,15 @@ _TEXT_FLAGS = {
     "windows": ("service", "(?:^|,)(?:smb|dce_rpc|krb)"),
     "known_service": ("service", "(?:^|,)[^-]"),  # A minus sign marks an analyzer that failed.
 }
-_FLAGS = [
-    pl.col(column).str.contains(pattern).fill_null(False).alias(name)
-    for name, (column, pattern) in _TEXT_FLAGS.items()
-]
-_TEXT_COLUMNS = ("conn_state", "history", "service")
+_TEXT_COLUMNS = ("conn_state", "history", "service")  # In the order of their flags.
+_PATTERNS = {
+    column: [
+        pl.col(of).str.contains(pattern).alias(name)
+        for name, (of, pattern) in _TEXT_FLAGS.items()
+        if of == column
+    ]
+    for column in _TEXT_COLUMNS
+}
 _FIRST_FLAG, _FLAG_COUNT = INDEX["completed"], len(_TEXT_FLAGS)
 _SIZES = ("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes")
 _MAX_SECONDS = 1e11  # Far beyond any real time or duration, and small enough for integer arithmetic.
@@ -106,10 +110,18 @@ class TextFlags:
         keys = np.concatenate([self._keys, texts])
         numbers, firsts = number_distinct(keys)
         if len(firsts) > known:
-            found = flows[firsts[known:] - known, _TEXT_COLUMNS].select_seq(_FLAGS)
-            flags = found.to_numpy(order="c").astype(np.uint16) * np.uint16(DOUBLING)
+            flags = np.hstack(
+                [_flags_of(flows[name].gather(firsts[known:] - known)) for name in _TEXT_COLUMNS]
+            )
             self._keys, self._flags = keys[firsts], np.ascontiguousarray(np.vstack([self._flags, flags]))
         _copy_flags(self._flags, numbers[known:], codes)
+
+
+def _flags_of(texts: pl.Series) -> Codes:
+    """Many combinations may differ in only one of their texts, so the others are not matched again."""
+    numbers, firsts = number_distinct(text_keys(texts))
+    found = texts.gather(firsts).fill_null("").to_frame().select_seq(_PATTERNS[texts.name])
+    return (np.column_stack([flag.to_numpy() for flag in found]) * np.uint16(DOUBLING))[numbers]
 
 
 @njit(cache=True, nogil=True)

@@ -63,7 +63,7 @@ def number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
 def totals(keys: Keys, amounts: np.ndarray) -> NDArray[np.float64]:
     """For each row, the sum over the rows with its key."""
     numbers, _ = number_distinct(keys)
-    return np.bincount(numbers, amounts)[numbers]
+    return np.bincount(numbers, amounts).astype(np.float64)[numbers]
 
 
 def repeats(keys: Keys) -> Numbers:

@@ -110,9 +110,12 @@ class Matcher:
         while self._recent_count - len(self._recent[0]) >= MAX_RECENT:
             self._recent_count -= len(self._recent.popleft())
         # Joining neighbours of like size keeps a trickle of small batches down to a few parts.
-        while len(self._recent) > 1 and len(self._recent[-2]) <= min(2 * len(self._recent[-1]), PART_FLOWS):
-            later, earlier = self._recent.pop(), self._recent.pop()
-            self._recent.append(earlier + later)
+        while len(self._recent) > 1:
+            earlier, later = len(self._recent[-2]), len(self._recent[-1])
+            if earlier > 2 * later or earlier + later > PART_FLOWS:
+                return
+            last = self._recent.pop()
+            self._recent[-1] += last
 
 
 def _without_flow(alerts: pl.DataFrame) -> int:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.lines import epoch_seconds, iso_seconds
+from zeek_bridge.sensors.lines import epoch_seconds, iso_seconds, seconds_of
 from zeek_bridge.sensors.schema import FLOWS, ICMP, ICMP6, TCP, UDP
 
 ENDPOINTS = ("orig_h", "orig_p", "resp_h", "resp_p")
@@ -98,11 +98,10 @@ def _expressions(
 def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Datetime:
         return epoch_seconds(ts)
-    if dtype.is_float():
-        return ts
-    whole = ts.cast(pl.Int64, strict=False)
-    milliseconds = pl.when(whole > 10**11).then(whole)  # As seconds, that would be after the year 5000.
-    number = pl.coalesce(milliseconds // 1000 + milliseconds % 1000 / 1e3, ts.cast(pl.Float64, strict=False))
+    number = ts.cast(pl.Float64, strict=False)
+    whole = number.cast(pl.Int64, strict=False)
+    are_milliseconds = (whole > 10**11) & (whole == number)  # As seconds, they would be after the year 5000.
+    number = pl.when(are_milliseconds).then(seconds_of(whole, 1000)).otherwise(number)
     if dtype != pl.String:
         return number
     return pl.coalesce(number, iso_seconds(pl.when(ts.str.contains("T", literal=True)).then(ts)))

@@ -28,6 +28,7 @@ from zeek_bridge.sensors.tsv import Shape
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
 
+_PEEK_BYTES = 4096
 _SCOPE_SEPARATOR = re.compile(rb'"id([!#-/:-@^_|~]{1,3})orig_h"')
 
 
@@ -86,9 +87,8 @@ class ConnParser:
 
     def _json(self, parts: list[bytes]) -> pl.DataFrame:
         scope = _SCOPE_SEPARATOR.search(parts[0])
-        records = Records(
-            list(map(one_record_a_line, parts)), _json_layout(scope[1].decode() if scope else ".")
-        )
+        layout = _json_layout(scope[1].decode() if scope else ".", iso=b'"ts":"' in parts[0][:_PEEK_BYTES])
+        records = Records(list(map(one_record_a_line, parts)), layout)
         flows, usable = convert(records.frame, self._sensor)
         is_conn = _is_conn(records.frame)
         self._skip(records.broken)
@@ -114,16 +114,14 @@ def _tsv_columns(header: Header) -> dict[str, Column]:
 
 
 @lru_cache(maxsize=16)
-def _json_layout(scope: str) -> Layout:
+def _json_layout(scope: str, *, iso: bool) -> Layout:
     def paths(name: str) -> list[Path]:
         keys = [f"id{each}{name}" for each in {scope, ".", "_"}] if name in ENDPOINTS else [name]
         return [(*tag, key) for key in keys for tag in ((), ("conn",))]
 
-    # In JSON, Zeek spells times in several ways, and durations with every digit.
-    wanted = {
-        name: Wanted(pl.String() if dtype.is_float() else dtype, paths(name))
-        for name, dtype in READ_AS.items()
-    }
+    # Where a column seldom holds plain numbers, asking for text saves reading it twice.
+    types = READ_AS | dict.fromkeys(["duration", "ts"] if iso else ["duration"], pl.String())
+    wanted = {name: Wanted(dtype, paths(name)) for name, dtype in types.items()}
     return Layout(wanted | {"log": Wanted(pl.String(), [("_path",), ("@stream",)])})
 
 

@@ -2,8 +2,7 @@
 
 import json
 from contextlib import suppress
-from functools import lru_cache
-from ipaddress import IPv6Address
+from socket import AF_INET6, inet_ntop, inet_pton
 from typing import Any
 
 import polars as pl
@@ -188,16 +187,17 @@ def _shorten_ipv6(addresses: pl.Series) -> pl.Series:
     written_out = addresses.filter(addresses.str.contains(":", literal=True)).unique()
     if written_out.is_empty():
         return addresses
-    return addresses.replace(written_out, pl.Series(map(_as_zeek_spells, written_out), dtype=pl.String))
+    return addresses.replace(
+        written_out, pl.Series(list(map(_as_zeek_spells, written_out.to_list())), dtype=pl.String)
+    )
 
 
-@lru_cache(maxsize=4096)
 def _as_zeek_spells(text: str) -> str | None:
     try:
-        address = IPv6Address(text)
-    except ValueError:
+        short = inet_ntop(AF_INET6, inet_pton(AF_INET6, text))
+    except (OSError, ValueError):
         return None
-    return str(address.ipv4_mapped or address)
+    return short.removeprefix("::ffff:") if "." in short else short
 
 
 def _metadata(objects: pl.Series) -> pl.Series:

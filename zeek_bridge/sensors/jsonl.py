@@ -17,7 +17,7 @@ from zeek_bridge.sensors.cells import NEWLINE, Fields, Offsets, Text, first_byte
 Path = tuple[str, ...]  # The keys that lead to a value.
 
 MIN_RECORD_BYTES = 24  # No log has shorter records, and a block of them would fill memory with nulls.
-MAX_DEPTH = 256
+MAX_DEPTH = 1024
 PADDING = b" \t\r\0,[]"  # May follow a record, as it does in an array of them.
 
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _SPACE, _TAB, _RETURN, _NULL = b'"\\:, \t\rn'
@@ -54,7 +54,7 @@ class Keys(NamedTuple):
         return keys
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True, forceinline=True)
 def _slot(slots: np.ndarray, other: int, parent: int, head: np.uint64, tail: np.uint64) -> np.uint64:
     """Where a key is, or else where it would go."""
     slot = (head + _U(3) * tail + _U(parent)) * _U(0x9E3779B97F4A7C15) >> _U(64 - _SLOT_BITS)
@@ -96,7 +96,7 @@ def split(text: Text, keys: Keys) -> Fields:
     return Fields(before, after, lines[0, :row], lines[1, :row])
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _read_object(
     text: Text, at: int, keys: Keys, levels: np.ndarray, before: Offsets, after: Offsets, row: int
 ) -> int:
@@ -161,14 +161,14 @@ def _read_object(
             at = _skip_spaces(text, at + 1)
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _skip_spaces(text: Text, at: int) -> int:
     while text[_U(at)] in (_SPACE, _TAB, _RETURN):
         at += 1
     return at
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _end_of_text(text: Text, at: int) -> int:
     """The closing quote, or the newline if there is none."""
     while True:
@@ -184,7 +184,7 @@ def _end_of_text(text: Text, at: int) -> int:
             at += 1 + (text[_U(at + 1)] != NEWLINE)
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _end_of_word(text: Text, at: int) -> int:
     """Of a number, `true`, `false` or `null`."""
     while _IS_IN_WORD[text[_U(at)]]:

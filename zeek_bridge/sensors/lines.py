@@ -42,6 +42,9 @@ def iso_seconds(text: pl.Expr) -> pl.Expr:
 
 
 def epoch_seconds(time: pl.Expr) -> pl.Expr:
+    return seconds_of(time.dt.epoch("us"), 1_000_000)
+
+
+def seconds_of(ticks: pl.Expr, per_second: int) -> pl.Expr:
     # Dividing by a constant multiplies by its inverse, which misses the number that Zeek would print.
-    microseconds = time.dt.epoch("us")
-    return microseconds // 1_000_000 + microseconds % 1_000_000 / 1e6
+    return ticks // per_second + ticks % per_second / per_second
