@@ -78,7 +78,7 @@ class Evidence:
         def aged(rows: pl.DataFrame, since: pl.Expr) -> pl.DataFrame:
             older = pl.col("age_s") + max(traffic_s, 1e-3)  # Only the rows that fall due now are of age 0.
             age = pl.when(IS_DUE).then(older).when(since <= horizon).then(0).otherwise(-1)
-            return rows.with_columns(age_s=age).filter(pl.col("age_s") <= max_age_s)
+            return rows.with_columns_seq(age_s=age).filter(pl.col("age_s") <= max_age_s)
 
         hits = aged(self.hits, pl.max_horizontal("end", "alert_ts"))
         return Evidence(aged(self.sample, pl.col("end")), hits, _still_hitting(self.signatures, hits))

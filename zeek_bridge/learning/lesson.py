@@ -68,10 +68,12 @@ class Lesson:
     signatures: Signatures
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Lesson | None":
-        """None until there are both hits and a sample."""
-        sample_rows = _due(evidence.sample, size=flows_represented()).sort("episode", maintain_order=True)
-        alerted = _due(evidence.hits, "signature_id", "signature", "hit_flows")
+    def of(cls, evidence: Evidence, where: pl.Expr | bool = True) -> "Lesson | None":
+        """Of the rows `where` says. None until there are both hits and a sample."""
+        sample_rows = _due(evidence.sample, where, size=flows_represented()).sort(
+            "episode", maintain_order=True
+        )
+        alerted = _due(evidence.hits, where, "signature_id", "signature", "hit_flows")
         if sample_rows.is_empty() or alerted.is_empty():
             return None
         hit_rows = _spread_over_episodes(alerted, sample_rows)
@@ -140,12 +142,12 @@ class Lesson:
         return tuple(self.signatures.ids[self.signatures.noisy].tolist())
 
 
-def _due(rows: pl.DataFrame, *columns: str, **more: pl.Expr) -> pl.DataFrame:
+def _due(rows: pl.DataFrame, where: pl.Expr | bool, *columns: str, **more: pl.Expr) -> pl.DataFrame:
     host = pl.col("orig_h").hash() ^ pl.col("behaviour")
     channel = pl.struct("orig_h", "resp_h", "resp_p").hash()
     return (
         rows.lazy()
-        .filter(IS_DUE)
+        .filter(IS_DUE, where)
         .select(*_COLUMNS, *columns, **more, fade=FADE, host=host, channel=channel)
         .collect()
     )

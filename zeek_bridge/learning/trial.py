@@ -22,7 +22,7 @@ def hold_back(evidence: Evidence, spared: pl.Series) -> tuple[Lesson | None, Les
     held = _HELD_BACK & ~pl.col("episode").is_in(spared.implode())
     if evidence.hits.select(pl.col("episode").filter(held).n_unique()).item() < MIN_HITS:
         return Lesson.of(evidence), None
-    return Lesson.of(evidence.where(~held)), Lesson.of(evidence.where(held))
+    return Lesson.of(evidence, ~held), Lesson.of(evidence, held)
 
 
 def fault(candidate: Model, current: Model, trial: Lesson) -> str:
