@@ -45,6 +45,8 @@ def convert(
     table: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)")
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Every row in the columns of FLOWS, and which of the rows are usable."""
+    if table.schema.get("ts") == pl.String:
+        table = table.with_columns(ts=_as_number(table["ts"]))
     converted = table.select_seq(_expressions(tuple(table.schema.items()), sensor, unset))
     usable, is_icmp = converted.select_seq(_USABLE, pl.col("proto") == ICMP)
     # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
@@ -95,16 +97,18 @@ def _expressions(
     return [column.alias(name) for name, column in columns.items()]
 
 
+def _as_number(ts: pl.Series) -> pl.Series:
+    number = ts.cast(pl.Float64, strict=False)
+    return number.fill_null(iso_seconds(ts.set(number.is_not_null(), None))) if number.has_nulls() else number
+
+
 def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Datetime:
         return epoch_seconds(ts)
     number = ts.cast(pl.Float64, strict=False)
     whole = number.cast(pl.Int64, strict=False)
     are_milliseconds = (whole > 10**11) & (whole == number)  # As seconds, they would be after the year 5000.
-    number = pl.when(are_milliseconds).then(seconds_of(whole, 1000)).otherwise(number)
-    if dtype != pl.String:
-        return number
-    return pl.coalesce(number, iso_seconds(pl.when(ts.str.contains("T", literal=True)).then(ts)))
+    return pl.when(are_milliseconds).then(seconds_of(whole, 1000)).otherwise(number)
 
 
 def _amount(column: pl.Expr, target: pl.DataType) -> pl.Expr:

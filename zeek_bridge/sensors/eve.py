@@ -74,7 +74,6 @@ _HAS_OUR_SIGNATURE = _SIGNATURE_ID.is_between(OWN_SIGNATURE_IDS[0], OWN_SIGNATUR
 _IS_SURICATAS = _TYPE.is_not_null() & pl.col("zeek_bridge").is_null() & ~_HAS_OUR_SIGNATURE
 _IS_ALERT = _TYPE == "alert"
 _IS_STATS = _TYPE == "stats"
-_TS = iso_seconds(pl.col("timestamp")).alias("ts")
 _IS_USABLE = ((pl.col("ts") >= 0) & (~_IS_ALERT | (_SIGNATURE_ID >= 0))).fill_null(False)
 
 # Alerts, stats, lines of unusual form and two lines of each minute: a small share of a full log.
@@ -104,7 +103,8 @@ class EveParser:
     def parse(self, *blocks: bytes) -> EveBatch:
         """Several blocks make one batch, at the cost of one."""
         records = Records([_worth_decoding(one_record_a_line(block)) for block in blocks], self._layout)
-        events = records.frame.select_seq(_AS_TYPED).with_columns_seq(_TS)
+        events = records.frame.select_seq(_AS_TYPED)
+        events = events.with_columns(ts=iso_seconds(events["timestamp"]))
         is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
 
         bad = pl.concat([records.broken, records.lines(is_theirs & ~usable)])
