@@ -28,6 +28,7 @@ SCORES = pl.Schema({"uid": pl.String(), "verdict": VERDICT, "suspicion": pl.Floa
 
 Frame = TypeVar("Frame")
 T = TypeVar("T")
+Slicer = Callable[[slice], pl.DataFrame]  # Gives some rows of a frame, as polars has them.
 
 
 def load_model(source: str | os.PathLike[str], version: int | None = None) -> Model:
@@ -63,21 +64,22 @@ class Scorer:
 
     def score(self, flows: Frame) -> Frame:
         if isinstance(flows, pl.DataFrame):
-            return cast(Frame, self._score(flows))
+            return cast(Frame, pl.concat(self._score(len(flows), flows.__getitem__, lambda scores: scores)))
         import pandas as pd
 
         if not isinstance(flows, pd.DataFrame):
             raise TypeError(f"the flows must be a polars or pandas DataFrame, not a {type(flows).__name__}")
-        return self._score(_from_pandas(flows)).to_pandas().set_axis(flows.index)
+        parts = self._score(len(flows), _slicer_of_pandas(flows), pl.DataFrame.to_pandas)
+        return pd.concat(parts).set_axis(flows.index)
 
-    def _score(self, flows: pl.DataFrame) -> pl.DataFrame:
+    def _score(self, count: int, slicer: Slicer, deliver: Callable[[pl.DataFrame], T]) -> list[T]:
         # Only `observe` must see the flows in order. The steps before and after it run in other threads.
-        threads = min(MAX_THREADS, pl.thread_pool_size())
-        slices = flows.iter_slices(SLICE_ROWS) if len(flows) else [flows]
+        threads, describer = min(MAX_THREADS, pl.thread_pool_size()), _Describer()
+        slices = (slice(start, start + SLICE_ROWS) for start in range(0, max(count, 1), SLICE_ROWS))
         with ThreadPoolExecutor(threads, "score") as pool:
-            described = _map_ahead(pool, _Describer().describe, slices, threads)
+            described = _map_ahead(pool, lambda rows: describer.describe(slicer(rows)), slices, threads)
             observed = ((list(map(self._observer.observe, parts)), usable) for parts, usable in described)
-            return pl.concat(_map_ahead(pool, self._judge, observed, threads))
+            return list(_map_ahead(pool, lambda part: deliver(self._judge(part)), observed, threads))
 
     def _judge(self, observed: tuple[list[Observations], pl.Series]) -> pl.DataFrame:
         parts, usable = observed
@@ -113,7 +115,19 @@ def _map_ahead(pool: Executor, work: Callable[[Any], T], items: Iterable[Any], a
     yield from (future.result() for future in running)
 
 
-def _from_pandas(flows: "pd.DataFrame") -> pl.DataFrame:
+def _slicer_of_pandas(flows: "pd.DataFrame") -> Slicer:
     # zat makes the time the index.
     flows = flows.reset_index([name for name in flows.index.names if name in READ_AS.keys() - set(flows)])
-    return pl.from_pandas(flows[[name for name in flows if column_of(str(name)) in READ_AS]])
+    readers = {str(name): _reader(flows[name]) for name in flows if column_of(str(name)) in READ_AS}
+    return lambda rows: pl.DataFrame([read(rows).alias(name) for name, read in readers.items()])
+
+
+def _reader(column: "pd.Series") -> Callable[[slice], pl.Series]:
+    if column.dtype != "category":
+        return lambda rows: pl.from_pandas(column.iloc[rows])
+    # polars would look up each of the categories for every slice. The code of a missing value is -1.
+    categories, codes = (
+        pl.from_pandas(column.cat.categories).extend_constant(None, 1).rechunk(),
+        column.cat.codes.to_numpy(),
+    )
+    return lambda rows: categories.gather(codes[rows])
