@@ -40,5 +40,6 @@ def run(settings, begun, ended):
         setattr(owner, name, counted(kind, getattr(owner, name)))
     logs.Follower = partial(logs.Follower, block_bytes=40_000)
     logs.MAX_BLOCKS = 1
-    daemon.MAX_SAVE_S, daemon.TRICKLE_REST_S = 0.05, 0
+    daemon.MIN_SAVE_S = daemon.MAX_SAVE_S = 0.05
+    daemon.TRICKLE_REST_S = daemon.BUSY_PUBLISH_S = 0
     daemon.Daemon(lambda: settings).run()

@@ -27,6 +27,7 @@ SAVE_BYTES_PER_S = 100_000
 # Each pass has a fixed cost, which a quiet network should pay less often.
 TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
+BUSY_PUBLISH_S = 0.5  # How long incidents may wait while there is more to read.
 DISK_RETRY_S = 1
 # How often freed memory goes back to the system. While catching up, it is soon needed again.
 TRIM_S, BUSY_TRIM_S = 5, 30
@@ -51,7 +52,7 @@ class Daemon:
         self._stopping = self._reloading = False
         self._saved_at = time.monotonic()
         self._version = 0
-        self._save_at = self._summarised_at = 0.0
+        self._save_at = self._summarised_at = self._published_at = 0.0
         self._has_news = False
         self._answering: _Answer | None = None  # Waits for its update,
         self._answered: _Answer | None = None  # and then for its checkpoint.
@@ -149,9 +150,9 @@ class Daemon:
     def _report_and_save(self, session: Session) -> None:
         pipeline, now = session.pipeline, time.monotonic()
         pipeline.finish_update(wait=False)
-        if self._has_news:
+        if self._has_news and (not session.backlog_bytes or now - self._published_at >= BUSY_PUBLISH_S):
             session.publish()
-            self._has_news = False
+            self._has_news, self._published_at = False, now
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
@@ -174,7 +175,8 @@ class Daemon:
         if pipeline.learner.is_learning() and now - self._saved_at < 2 * MAX_SAVE_S:
             return
         has_new_version = pipeline.new_models and not session.backlog_bytes
-        if self._answering or has_new_version or now >= self._save_at:
+        is_due = now >= self._save_at and (not session.backlog_bytes or now - self._saved_at >= MIN_SAVE_S)
+        if self._answering or has_new_version or is_due:
             if self._answering:
                 self._answering.result()
             session.begin_save()
