@@ -124,10 +124,8 @@ def _slicer_of_pandas(flows: "pd.DataFrame") -> Slicer:
 
 def _reader(column: "pd.Series") -> Callable[[slice], pl.Series]:
     if column.dtype != "category":
-        return lambda rows: pl.from_pandas(column.iloc[rows])
+        return lambda rows: pl.Series(column.iloc[rows], nan_to_null=True)
     # polars would look up each of the categories for every slice. The code of a missing value is -1.
-    categories, codes = (
-        pl.from_pandas(column.cat.categories).extend_constant(None, 1).rechunk(),
-        column.cat.codes.to_numpy(),
-    )
+    categories = pl.Series(column.cat.categories).extend_constant(None, 1).rechunk()
+    codes = column.cat.codes.to_numpy()
     return lambda rows: categories.gather(codes[rows])

@@ -48,3 +48,15 @@ from scipy.stats import norm
 print("scipy.stats._stats_py" in sys.modules, norm.cdf(0), scipy.special.gamma(4))
 """
     assert python(program) == ["False 0.5 6.0"]
+
+
+def test_a_kernel_may_still_use_blas():
+    program = """
+from zeek_bridge.cli.deferral import Deferral
+
+Deferral("scipy").begin()
+import numba, numpy
+
+print(numba.njit(lambda a: a @ a)(numpy.ones(3)))
+"""
+    assert python(program) == ["3.0"]

@@ -42,6 +42,11 @@ SPELLINGS = {
     "empty unset marker": as_tsv(FLOW, unset=""),
     "bare names": "\t".join(FLOW).encode() + b"\n" + rows(0),
     "windows": b"\xef\xbb\xbf" + tsv(0).replace(b"\n", b"\r\n"),
+    "padded with tabs": tsv(0)[:-1] + b"\t\t\t\n",
+    "spaces before numbers": as_tsv(FLOW | {key: f" {FLOW[key]}" for key in ("ts", "id.orig_p", "duration")}),
+    "a mark before a row": header() + b"\xef\xbb\xbf" + rows(0),
+    "tsv iso": as_tsv(flow(ts="2023-11-14T22:13:20.25Z")),
+    "tsv milliseconds": as_tsv(flow(ts=START * 1000 + 250)),
     "json": line(FLOW),
     "json windows": b"\xef\xbb\xbf" + line(FLOW).replace(b"\n", b"\r\n"),
     "json nulls": json.dumps(FLOW).encode(),
@@ -100,6 +105,11 @@ def test_the_header_is_remembered_and_may_change():
     assert numbers_in(parser.parse(line(flow(5)))) == [5]
 
 
+def test_the_scope_separator_may_first_show_in_a_later_block():
+    batch = ConnParser().parse(line({"dns": {"ts": 1.5, "query": "a"}}), line(scoped("::")))
+    assert (numbers_in(batch), batch.bad_lines) == ([0], 0)
+
+
 def test_other_logs_are_passed_over():
     dns = {key: FLOW[key] for key in list(FLOW)[:7]} | {"query": "example.org"}
     others = line(dns) + line({"dns": dns}) + line({"_path": "conn_long"} | FLOW) + line({"conn_long": FLOW})
@@ -108,7 +118,15 @@ def test_other_logs_are_passed_over():
     assert (numbers_in(batch), batch.bad_lines) == ([1, 2], 0)
 
 
-BAD_VALUES = [{"ts": "nan"}, {"ts": "inf"}, {"ts": -1}, {"uid": None}, {"orig_p": 65536}, {"resp_h": None}]
+BAD_VALUES = [
+    {"ts": "nan"},
+    {"ts": "inf"},
+    {"ts": -1},
+    {"uid": None},
+    {"orig_p": 65536},
+    {"orig_p": 1.5},
+    {"resp_h": None},
+]
 RUBBISH = [b"rubbish\n", b"\xff\xfe\n", b"\x1f\x8b\x08\n", b"x\x9c\n", b"{\n", b'{"a":\n']
 
 

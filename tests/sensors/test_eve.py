@@ -67,6 +67,11 @@ def test_addresses_are_zeeks():
     assert EveParser().parse(text).alerts["src_ip"].to_list() == list(spellings.values())
 
 
+def test_half_a_character_costs_no_alert():
+    found = EveParser().parse(line(alert(1, {"metadata": {"a": ["\udc00x"]}, "category": "\ud800"}))).alerts
+    assert found.select("signature_id", "metadata").rows() == [(1, ["a=?x"])]
+
+
 def test_our_own_output_is_passed_over():
     first, last = OWN_SIGNATURE_IDS[0], OWN_SIGNATURE_IDS[-1]
     assert numbers_in(EveParser().parse(alerts(first - 1, last + 1))) == [first - 1, last + 1]

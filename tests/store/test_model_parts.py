@@ -16,7 +16,7 @@ from zeek_bridge.learning.model import Model
 from zeek_bridge.learning.papers.half_space import HalfSpaceTrees
 from zeek_bridge.learning.papers.members import model_of, published_learner
 from zeek_bridge.learning.trees import LEAF, NODE, TreeSum, stump
-from zeek_bridge.store.members import MAX_BYTES, MAX_DEPTH, MAX_TREES, read_member
+from zeek_bridge.store.members import MAX_BYTES, MAX_TREES, read_member
 from zeek_bridge.store.models import DamagedModel, read_model, write_model
 
 CODES, ATTACKS = labelled_codes(300)
@@ -91,18 +91,17 @@ def test_a_value_out_of_range_is_refused(model, name, value):
 
 
 def test_a_member_takes_its_files_name_and_the_usual_say():
-    guest = read_member(as_bytes(member(chain(MAX_DEPTH), say=1.0)), Path("in/north.npz"))
+    guest = read_member(as_bytes(member(chain(32), say=1.0)), Path("in/north.npz"))
     assert (guest.name, guest.say) == ("north (forest)", FIRST_SAY)
 
 
 @pytest.mark.parametrize(
     "trees",
     [
-        [chain(MAX_DEPTH + 1)],
         [chain(1)] * (MAX_TREES + 1),
         [(stump().repeat(MAX_BYTES // 32), np.zeros(1))] * 4,
     ],
-    ids=["deep", "many", "large once unpacked"],
+    ids=["many", "large once unpacked"],
 )
 def test_a_member_past_the_limits_is_refused(trees):
     with pytest.raises(UserError, match="exceeds a member's limits"):

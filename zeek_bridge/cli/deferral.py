@@ -24,7 +24,7 @@ class Deferral(MetaPathFinder, Loader):
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         for namespace in (sys.modules, vars(self._package)):
-            for name in [name for name, value in namespace.items() if isinstance(value, _StandIn)]:
+            for name in [name for name, value in dict(namespace).items() if isinstance(value, _StandIn)]:
                 del namespace[name]
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
@@ -45,11 +45,16 @@ class _StandIn(ModuleType):
         super().__init__(name)
         self._deferral = deferral
 
-    def __getattr__(self, name: str) -> "_StandIn":
+    def __getattr__(self, name: str) -> Any:
+        if name == "__pyx_capi__":  # How compiled code asks for a Cython module's functions.
+            return getattr(self._real(), name)
         if name.startswith("__"):
             raise AttributeError(name)
         return _StandIn(f"{self.__name__}.{name}", self._deferral)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._real()(*arguments, **keywords)
+
+    def _real(self) -> Any:
         self._deferral.end()
-        return pkgutil.resolve_name(self.__name__)(*arguments, **keywords)
+        return pkgutil.resolve_name(self.__name__)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.store.parts import Part
+from zeek_bridge.store.parts import Part, encode
 
 FORMAT = 1
 DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, pl.exceptions.PolarsError)
@@ -26,7 +26,7 @@ def pack(facts: Mapping[str, Any], parts: Mapping[str, Part]) -> bytes:
                 archive.writestr(f"{name}.arrow", file.getbuffer())
             else:
                 assert isinstance(part, dict)
-                np.savez(file, allow_pickle=False, **part)
+                encode(part, file)
                 archive.writestr(f"{name}.npz", file.getbuffer())
     return bundle.getvalue()
 

@@ -46,7 +46,7 @@ class Task:
                 parts = verdict_rows(flows, scores, scorer.pipeline.learner.version).iter_slices(
                     VERDICTS_PER_MESSAGE
                 )
-                yield to(self.verdicts_topic, [part.write_csv(float_precision=3).encode() for part in parts])
+                yield to(self.verdicts_topic, [part.write_csv().encode() for part in parts])
         if events := scorer.take_events():
             yield to(self.incidents_topic, [json.dumps(event).encode() for event in events])
         if parcel := scorer.take_parcel():

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 
 from zeek_bridge.drivers.session import OnScores, Session
@@ -18,11 +19,7 @@ from zeek_bridge.settings import Settings
 SAVE_EVERY_S = 120
 REPORT_EVERY_S = 1
 
-# Looking up the text of each takes a sixth of the time that formatting it would.
-_THOUSANDTHS = pl.Series("suspicion", [f"{number / 1000:.3f}" for number in range(1001)])
-_SUSPICION_AS_TEXT = pl.lit(_THOUSANDTHS).gather(
-    (pl.col("suspicion").cast(pl.Float64) * 1000).round().cast(pl.UInt32, strict=False), null_on_oob=True
-)
+_THOUSANDTHS = pl.Series([f"{number / 1000:.3f}" for number in range(1001)])
 
 OnProgress = Callable[[int, int], None]  # Flows read so far, and bytes still to read.
 
@@ -48,7 +45,9 @@ def replay(
 
 
 def verdict_rows(flows: Observations, scores: Scores, model_version: int) -> pl.DataFrame:
-    columns = (as_text(flows.flows["uid"]), scores.named(), scores.suspicion, model_version)
+    # Looking up each suspicion's text takes a sixth of the time that formatting it would.
+    thousandths = np.rint(np.nan_to_num(scores.suspicion).astype(np.float64) * 1000).astype(np.uint32)
+    columns = (as_text(flows.flows["uid"]), scores.named(), _THOUSANDTHS.gather(thousandths), model_version)
     return pl.DataFrame(dict(zip(VerdictFile.COLUMNS, columns, strict=True)))
 
 
@@ -63,7 +62,7 @@ class VerdictFile(ExitStack):
         self._file: IO[bytes] | None = None
 
     def __call__(self, flows: Observations, scores: Scores, model_version: int) -> None:
-        rows = verdict_rows(flows, scores, model_version).with_columns(_SUSPICION_AS_TEXT)
+        rows = verdict_rows(flows, scores, model_version)
         rows.write_csv(self._opened(), include_header=False)
 
     def __exit__(self, *failure: Any) -> bool:

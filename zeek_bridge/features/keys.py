@@ -66,6 +66,12 @@ def totals(keys: Keys, amounts: np.ndarray) -> NDArray[np.float64]:
     return np.bincount(numbers, amounts).astype(np.float64)[numbers]
 
 
+def last_rows(keys: Keys) -> Numbers:
+    """For each row, the last one with its key."""
+    numbers, firsts = number_distinct(keys[::-1].copy())
+    return len(keys) - 1 - firsts[numbers[::-1]]
+
+
 def repeats(keys: Keys) -> Numbers:
     """For each row, how many earlier ones have its key."""
     return _repeats(number_distinct(keys)[0])

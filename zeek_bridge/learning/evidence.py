@@ -12,7 +12,7 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, mix, number_distinct, repeats, totals
+from zeek_bridge.features.keys import Keys, last_rows, mix, number_distinct, repeats, totals
 from zeek_bridge.features.observer import OBSERVED, Observations
 from zeek_bridge.labels.matching import MATCHES
 from zeek_bridge.learning.model import BEHAVIOUR_CELLS, behaviour_cells
@@ -104,8 +104,7 @@ def _distinct_hits(hits: pl.DataFrame) -> pl.DataFrame:
     keys = hits.select_seq(_HIT_KEYS)
     # A correction replaces a match; a copy of the same match does not, lest it make an old label young.
     uids = keys["uid"].to_numpy()
-    alerts, latest = number_distinct(keys["alert"].reverse().to_numpy())
-    keys = keys.filter(uids == uids[::-1][latest[alerts[::-1]]])
+    keys = keys.filter(uids == uids[last_rows(keys["alert"].to_numpy())])
     keys = keys.sort(-pl.col("age_s"), "end", "alert")  # The order of arrival depends on batch cuts.
     return keys[number_distinct(keys["hit"].to_numpy())[1]]
 

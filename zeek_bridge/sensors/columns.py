@@ -6,8 +6,8 @@ from functools import lru_cache
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.lines import epoch_seconds, iso_seconds, seconds_of
 from zeek_bridge.sensors.schema import FLOWS, ICMP, ICMP6, TCP, UDP
+from zeek_bridge.sensors.times import epoch_seconds, iso_seconds, seconds_of
 
 ENDPOINTS = ("orig_h", "orig_p", "resp_h", "resp_p")
 REQUIRED = ("ts", "uid", *ENDPOINTS)
@@ -24,6 +24,7 @@ READ_AS: dict[str, pl.DataType] = {
     "ip_proto": pl.UInt8(),
 }
 
+_BLANKS = " \ufeff"  # Joining files can leave a byte order mark at the start of a row.
 _SCOPED = re.compile(r"id[\W_]{1,3}((?:orig|resp)_[hp])")
 
 
@@ -85,8 +86,10 @@ def _expressions(
             return _flag(column, dtype)
         if dtype == pl.Duration:
             column = column.dt.total_microseconds() / 1e6
-        elif dtype == pl.String and target.is_integer():  # A tool in between may have written 443 as 443.0.
-            column = column.cast(pl.Float64, strict=False)
+        elif dtype == pl.String:
+            column = column.str.strip_chars(_BLANKS).cast(pl.Float64, strict=False)
+            if target.is_integer():  # A tool in between may have written 443 as 443.0.
+                column = pl.when(column == column.floor()).then(column)
         return _amount(column, target)
 
     columns = {name: converted(name, target) for name, target in FLOWS.items()}
@@ -98,6 +101,7 @@ def _expressions(
 
 
 def _as_number(ts: pl.Series) -> pl.Series:
+    ts = ts.str.strip_chars(_BLANKS)
     number = ts.cast(pl.Float64, strict=False)
     return number.fill_null(iso_seconds(ts.set(number.is_not_null(), None))) if number.has_nulls() else number
 

@@ -28,6 +28,7 @@ from zeek_bridge.sensors.tsv import Shape
 
 __all__ = ["ConnParser", "conform", "describes_conn"]
 
+_FEW_PARTS = 4
 _PEEK_BYTES = 4096
 _SCOPE_SEPARATOR = re.compile(rb'"id([!#-/:-@^_|~]{1,3})orig_h"')
 
@@ -47,6 +48,8 @@ class ConnParser:
         frames = []
         for header, sections in groupby(self._sections(blocks), key=lambda section: section[0]):
             parts = [rows for _, rows in sections]
+            if len(parts) > _FEW_PARTS:  # Joining copies them, but each costs some Python.
+                parts = [b"".join(rows if rows.endswith(b"\n") else rows + b"\n" for rows in parts)]
             frames.append(self._tsv(parts, header) if header else self._json(parts))
         flows = pl.concat(frames).rechunk() if frames else FLOWS.to_frame()
         return FlowBatch(flows, bad_lines=self._bad_lines)
@@ -86,7 +89,7 @@ class ConnParser:
         return self._json([joined(lines.filter(is_json))]) if is_json.any() else FLOWS.to_frame()
 
     def _json(self, parts: list[bytes]) -> pl.DataFrame:
-        scope = _SCOPE_SEPARATOR.search(parts[0])
+        scope = next(filter(None, map(_SCOPE_SEPARATOR.search, parts)), None)
         layout = _json_layout(scope[1].decode() if scope else ".", iso=b'"ts":"' in parts[0][:_PEEK_BYTES])
         records = Records(list(map(one_record_a_line, parts)), layout)
         flows, usable = convert(records.frame, self._sensor)

@@ -10,9 +10,10 @@ import polars as pl
 from zeek_bridge.sensors.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.jsonl import Path
-from zeek_bridge.sensors.lines import iso_seconds, joined, one_record_a_line, split_lines
+from zeek_bridge.sensors.lines import joined, one_record_a_line, split_lines
 from zeek_bridge.sensors.records import VERBATIM, Layout, Records, Wanted
 from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, ICMP, ICMP6, TCP, UDP, EveBatch
+from zeek_bridge.sensors.times import iso_seconds
 
 # Our incidents and exported rules. Learning from them would be learning from our own verdicts.
 OWN_SIGNATURE_IDS = range(1_990_000, 2_000_000)
@@ -131,7 +132,7 @@ class EveParser:
 
 def _worth_decoding(block: bytes) -> bytes:
     lines = split_lines(block).to_frame()
-    worth = lines.select(_IS_WORTH_DECODING).to_series()
+    worth = lines.select((pl.col("line") != "") & _IS_WORTH_DECODING).to_series()
     return block if worth.all() else joined(lines.to_series().filter(worth))
 
 
@@ -215,7 +216,7 @@ def _pairs_as_json(text: str) -> str:
     with suppress(ValueError, RecursionError):  # A string comes unquoted.
         metadata = json.loads(text)
     pairs = [
-        f"{key}={value}"
+        f"{key}={value}".encode(errors="replace").decode()  # JSON can spell half a character.
         for key, values in (metadata.items() if isinstance(metadata, dict) else ())
         for value in (values if isinstance(values, list) else [values])
     ]

@@ -36,7 +36,7 @@ class Records:
         if len(self.broken) and len(
             torn := self.broken.filter(self.broken.str.contains(_LAST_RECORD)).unique()
         ):
-            lines = pl.concat(map(split_lines, parts))
+            lines = split_lines(b"\n".join(parts))
             mended = joined(lines.replace(torn, torn.str.extract(_LAST_RECORD)))
             self._table = Table([mended], layout.keys, layout.columns)
         self.frame = self._table.frame

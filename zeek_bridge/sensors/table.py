@@ -97,7 +97,7 @@ class Table:
         return self._lines_of(rows=False)
 
     def _lines_of(self, *, rows: bool) -> pl.Series:
-        text = np.concatenate(self._parts)
+        text = np.frombuffer(b"".join(part.data for part in self._parts), np.uint8)
         lengths = np.diff(self._lines.ravel(), prepend=0, append=len(text))
         return split_lines(text[np.repeat(np.arange(len(lengths)) % 2 == rows, lengths)].tobytes())
 

@@ -36,8 +36,9 @@ def split(text: Text, shape: Shape) -> Fields:
                 last = end - (text[end - 1] == _RETURN)
                 bounds[min(fields, _U(width + 1)), row] = last
                 bounds[0, row], bounds[width + 1, row] = newline, end
-                # One tab too many is harmless. More fields than that are two rows run together.
-                has_width = fields == width or (fields == width + 1 and bounds[width, row] == last - 1)
+                # Spreadsheets pad rows with tabs. Any other surplus is a second row, run into this one.
+                surplus = np.int64(fields) - width
+                has_width = surplus >= 0 and last - bounds[width, row] == surplus
                 row += _U(has_width and (may_end_empty or bounds[width, row] > bounds[width - 1, row] + 1))
                 fields, newline = _U(0), end
     return Fields(bounds, bounds[1:], bounds[0, : np.int64(row)], bounds[-1, : np.int64(row)])

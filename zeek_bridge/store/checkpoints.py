@@ -7,7 +7,7 @@ thus leaves one whole checkpoint, whose positions are those of the logs that pro
 import logging
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +87,9 @@ class Checkpoints:
         kept = _fitting(parts, dispensable, most_bytes)
         self.left_out = len(parts) - len(kept)
         unchanged = {
-            name: file for name, (frame, file) in self._saved.items() if frame() is kept.get(name, ())
+            name: file
+            for name, (frame, file) in self._saved.items()
+            if name in kept and frame() is kept[name]
         }
         generation = self._index()["generation"] + 1
         paths = {name: self._path / f"{name}.{generation}{suffix_of(part)}" for name, part in kept.items()}
@@ -104,10 +106,15 @@ class Checkpoints:
             self._remember(kept, files)
             return files
 
-        with ExitStack() as unsynced:
-            for path, part in arrays.items():
-                encode(part, unsynced.enter_context(durable_file(path)))
-            return self._writer.submit(finish, unsynced.pop_all())
+        try:
+            with ExitStack() as unsynced:
+                for path, part in arrays.items():
+                    encode(part, unsynced.enter_context(durable_file(path)))
+                return self._writer.submit(finish, unsynced.pop_all())
+        except OSError:  # What was written would take the room that the next attempt needs.
+            wait([others])
+            self._delete_leftovers()
+            raise
 
     @contextmanager
     def committing(self, facts: Mapping[str, Any], writing: "Future[dict[str, File]]") -> Iterator[None]:

@@ -5,17 +5,15 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from zeek_bridge.errors import UserError
 from zeek_bridge.learning.guests.guest import MAX_GUESTS, Guest
 from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.trees import LEAF, TreeSum
+from zeek_bridge.learning.trees import TreeSum
 from zeek_bridge.store.folder import durable_file
 from zeek_bridge.store.models import read_model, write_model
 
 # Several times what we train. They keep a stranger's file from exhausting memory or stalling the daemon.
-MAX_BYTES, MAX_TREES, MAX_DEPTH = 2 << 20, 64, 32
+MAX_BYTES, MAX_TREES = 2 << 20, 64
 MAX_NAME = 60
 
 
@@ -46,9 +44,7 @@ def read_members(files: Iterable[tuple[bytes, Path]]) -> tuple[Guest, ...]:
 def read_member(data: bytes, path: Path) -> Guest:
     """It is named after its file, and starts with the usual say whatever the file claims."""
     foreign = UserError(f"{path} is not a member file, as `models --export` writes")
-    too_large = UserError(
-        f"{path} exceeds a member's limits: {MAX_BYTES >> 20} MB, {MAX_TREES} trees, depth {MAX_DEPTH}"
-    )
+    too_large = UserError(f"{path} exceeds a member's limits: {MAX_BYTES >> 20} MB, {MAX_TREES} trees")
     if len(data) > MAX_BYTES:
         raise too_large
     try:
@@ -61,14 +57,6 @@ def read_member(data: bytes, path: Path) -> Guest:
     if model.version or len(model.guests) != 1:
         raise foreign
     kind, classifier, _ = model.guests[0]
-    if isinstance(classifier, TreeSum) and not _is_quick(classifier):
+    if isinstance(classifier, TreeSum) and len(classifier.roots) > MAX_TREES:
         raise too_large
     return Guest(f"{path.stem[:MAX_NAME]} ({kind[:MAX_NAME]})", classifier)
-
-
-def _is_quick(trees: TreeSum) -> bool:
-    level = trees.nodes[trees.roots]
-    for _ in range(MAX_DEPTH):
-        children = np.unique(level["child"][level["threshold"] != LEAF])
-        level = trees.nodes[np.union1d(children, children + 1)]
-    return len(trees.roots) <= MAX_TREES and bool((level["threshold"] == LEAF).all())

@@ -34,7 +34,9 @@ def encode(part: Part, output: IO[bytes]) -> None:
     else:
         try:  # Encoding a row group takes several times its size in memory.
             part.write_parquet(output, compression="lz4", statistics=False, row_group_size=4096)
-        except pl.exceptions.ComputeError as error:  # Its name for a full disk too.
+        except pl.exceptions.ComputeError as error:
+            if "IO error" not in str(error):  # A full disk has no type of its own there.
+                raise
             raise OSError(str(error)) from error
 
 

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 
 import polars as pl
 
-from zeek_bridge.sensors.lines import iso_seconds
+from zeek_bridge.sensors.times import iso_seconds
 
 
 def test_iso_times_are_read_as_python_reads_them():
@@ -21,4 +21,5 @@ def test_iso_times_are_read_as_python_reads_them():
 def test_anything_else_is_no_time():
     usual = "2024-05-01T12:00:00.123456"
     others = [None, "", "yesterday", usual, usual + "+", usual.replace("05", "13") + "Z", "é" * 30]
+    others += [usual[:19] + "7Z", usual + ".5Z"]
     assert iso_seconds(pl.Series(others)).null_count() == len(others)
