@@ -92,6 +92,11 @@ def test_models_load_by_version_or_file(site, model):
 def test_wrong_arguments_are_named(flows, model):
     with pytest.raises(UserError, match=r"no id\.resp_p"):
         zeek_bridge.score(flows.drop("resp_p"), model)
+    frame = flows.head(100).to_pandas()
+    with pytest.raises(UserError, match="more than one column uid"):
+        zeek_bridge.score(pd.concat([frame, frame["uid"]], axis=1), model)
+    with pytest.raises(UserError, match="column orig_bytes must hold one kind"):
+        zeek_bridge.score(frame.assign(orig_bytes=[1, "-"] * 50), model)
     with pytest.raises(TypeError, match="LazyFrame"):
         zeek_bridge.score(flows.lazy(), model)
     with pytest.raises(TypeError, match="load_model"):

@@ -118,14 +118,23 @@ def _map_ahead(pool: Executor, work: Callable[[Any], T], items: Iterable[Any], a
 def _slicer_of_pandas(flows: "pd.DataFrame") -> Slicer:
     # zat makes the time the index.
     flows = flows.reset_index([name for name in flows.index.names if name in READ_AS.keys() - set(flows)])
-    readers = {str(name): _reader(flows[name]) for name in flows if column_of(str(name)) in READ_AS}
+    names = [name for name in flows.columns if column_of(str(name)) in READ_AS]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise UserError(f"the flows have more than one column {repeated.pop()}")
+    readers = {str(name): _reader(flows[name]) for name in names}
     return lambda rows: pl.DataFrame([read(rows).alias(name) for name, read in readers.items()])
 
 
 def _reader(column: "pd.Series") -> Callable[[slice], pl.Series]:
+    def converted(values: "pd.Series | pd.Index") -> pl.Series:
+        try:
+            return pl.Series(values, nan_to_null=True)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"column {column.name} must hold one kind of text, number or time") from error
+
     if column.dtype != "category":
-        return lambda rows: pl.Series(column.iloc[rows], nan_to_null=True)
+        return lambda rows: converted(column.iloc[rows])
     # polars would look up each of the categories for every slice. The code of a missing value is -1.
-    categories = pl.Series(column.cat.categories).extend_constant(None, 1).rechunk()
+    categories = converted(column.cat.categories).extend_constant(None, 1).rechunk()
     codes = column.cat.codes.to_numpy()
     return lambda rows: categories.gather(codes[rows])

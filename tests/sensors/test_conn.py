@@ -3,6 +3,7 @@ import json
 import logging
 import math
 import random
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -15,6 +16,7 @@ from tests.sensors.samples import FLOW, START, flow, header, line, row, rows, ts
 from zeek_bridge.errors import UserError
 from zeek_bridge.sensors.complaints import WARNINGS_PER_MINUTE
 from zeek_bridge.sensors.conn import ConnParser, conform
+from zeek_bridge.sensors.logs import conn_logs
 from zeek_bridge.sensors.schema import FLOWS
 
 EXPECTED = (
@@ -45,6 +47,9 @@ SPELLINGS = {
     "padded with tabs": tsv(0)[:-1] + b"\t\t\t\n",
     "spaces before numbers": as_tsv(FLOW | {key: f" {FLOW[key]}" for key in ("ts", "id.orig_p", "duration")}),
     "a mark before a row": header() + b"\xef\xbb\xbf" + rows(0),
+    "saved by a spreadsheet": tsv(0).replace(b"\n", b"\t\t\r\n"),
+    "time as pandas writes it": line(flow(ts="2023-11-14 22:13:20.250")),
+    "numbers in quotes": line(flow(orig_p="40000", orig_bytes="100")),
     "tsv iso": as_tsv(flow(ts="2023-11-14T22:13:20.25Z")),
     "tsv milliseconds": as_tsv(flow(ts=START * 1000 + 250)),
     "json": line(FLOW),
@@ -94,6 +99,13 @@ def test_every_spelling_gives_the_same_flow(text):
 )
 def test_values(write, changes, column, expected):
     assert ConnParser().parse(write(flow(**changes))).flows[column].to_list() == [expected]
+
+
+@pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
+def test_every_spelling_is_read_from_a_file(text, tmp_path):
+    (tmp_path / "conn.log").write_bytes(text)
+    with closing(conn_logs([str(tmp_path / "conn.log")], {}, follow=False, sensor="dmz")) as source:
+        assert [flow for batch in iter(source.read, None) for flow in batch.flows.rows()] == [EXPECTED]
 
 
 def test_the_header_is_remembered_and_may_change():

@@ -11,6 +11,7 @@ from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS, EveParser
 ALERT = alert(7, {"metadata": {"tag": ["a", 'b"\\'], "confidence": ["High"]}})
 SPELLINGS = {
     "plain": line(ALERT),
+    "numbers with a point": line(ALERT | {"src_port": 40000.0, "dest_port": "443"}),
     "other zone": line(ALERT | {"timestamp": "2023-11-14T15:13:27.250000-0700"}),
     "syslog": b"<13>Nov 14 22:13:27 ids suricata[9]: " + line(ALERT),
     "after NULs": b"\0" * 100 + line(ALERT),

@@ -201,9 +201,11 @@ def _thin(rows: pl.DataFrame, most: int, stratum: list[str]) -> pl.DataFrame:
     host_share = totals(hosts, fade / chances) ** -0.5
     worth = fade * host_share * totals(crowds, fade / chances * host_share) ** -0.75
     lot = lots(rows["episode"].to_numpy(writable=True))
+    priority, kept = worth / lot, lot < chances
     for part in (due, ~due):
         if part.sum() > most:
             # Going well under the bound spares the next few updates this work.
-            cut = np.partition((worth / lot)[part], -most * 7 // 8)[-most * 7 // 8]
+            cut = np.partition(priority[part], -most * 7 // 8)[-most * 7 // 8]
             chances[part] = np.minimum(chances[part], worth[part] / cut)
-    return rows.with_columns(chance=chances).filter(lot < chances)
+            kept[part] &= priority[part] > cut
+    return rows.with_columns(chance=chances).filter(kept)

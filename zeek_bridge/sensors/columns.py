@@ -47,7 +47,7 @@ def convert(
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Every row in the columns of FLOWS, and which of the rows are usable."""
     if table.schema.get("ts") == pl.String:
-        table = table.with_columns(ts=_as_number(table["ts"]))
+        table = table.with_columns(ts=_time_in(table["ts"]))
     converted = table.select_seq(_expressions(tuple(table.schema.items()), sensor, unset))
     usable, is_icmp = converted.select_seq(_USABLE, pl.col("proto") == ICMP)
     # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
@@ -87,9 +87,7 @@ def _expressions(
         if dtype == pl.Duration:
             column = column.dt.total_microseconds() / 1e6
         elif dtype == pl.String:
-            column = column.str.strip_chars(_BLANKS).cast(pl.Float64, strict=False)
-            if target.is_integer():  # A tool in between may have written 443 as 443.0.
-                column = pl.when(column == column.floor()).then(column)
+            column = number_in(column, target)
         return _amount(column, target)
 
     columns = {name: converted(name, target) for name, target in FLOWS.items()}
@@ -100,10 +98,21 @@ def _expressions(
     return [column.alias(name) for name, column in columns.items()]
 
 
-def _as_number(ts: pl.Series) -> pl.Series:
-    ts = ts.str.strip_chars(_BLANKS)
-    number = ts.cast(pl.Float64, strict=False)
-    return number.fill_null(iso_seconds(ts.set(number.is_not_null(), None))) if number.has_nulls() else number
+def number_in(text: pl.Expr, target: pl.DataType) -> pl.Expr:
+    """Null unless the text is a number of that type. A tool in between may have written 443 as 443.0."""
+    number = text.str.strip_chars(_BLANKS).cast(pl.Float64, strict=False)
+    return pl.when(target.is_float() or number == number.floor()).then(number).cast(target, strict=False)
+
+
+def _time_in(texts: pl.Series) -> pl.Series:
+    """As a number. Zeek's times are UTC, so one with no zone is too."""
+    number = texts.to_frame().select_seq(number_in(pl.first(), pl.Float64()).alias("ts")).to_series()
+    if number.has_nulls():
+        number = number.fill_null(iso_seconds(texts))
+    if number.has_nulls():  # As pandas and databases write them.
+        zoned = texts.str.strip_chars(_BLANKS).str.replace(" ", "T").str.replace(r"T[\d:.]+$", "${0}Z")
+        number = number.fill_null(iso_seconds(zoned))
+    return number
 
 
 def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from zeek_bridge.sensors.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL
+from zeek_bridge.sensors.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL, number_in
 from zeek_bridge.sensors.complaints import Complaints
 from zeek_bridge.sensors.jsonl import Path
 from zeek_bridge.sensors.lines import joined, one_record_a_line, split_lines
@@ -62,10 +62,6 @@ _WANTED = {
     "uptime": Wanted(pl.Int64(), [("stats", "uptime")]),
     **{key: Wanted(pl.Int64(), [("stats", "capture", key)]) for key in _PACKETS + _DROPS},
 }
-_AS_TYPED = [
-    pl.col(name).cast(dtype, strict=False) if dtype.is_numeric() else pl.when(pl.col(name) != "").then(name)
-    for name, (dtype, _) in _WANTED.items()
-]
 _OPENING = '{"timestamp":"'
 _DEFAULT_SEVERITY = 3
 
@@ -104,7 +100,7 @@ class EveParser:
     def parse(self, *blocks: bytes) -> EveBatch:
         """Several blocks make one batch, at the cost of one."""
         records = Records([_worth_decoding(one_record_a_line(block)) for block in blocks], self._layout)
-        events = records.frame.select_seq(_AS_TYPED)
+        events = records.frame.select_seq(map(_as_wanted, records.frame))
         events = events.with_columns(ts=iso_seconds(events["timestamp"]))
         is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
 
@@ -134,6 +130,13 @@ def _worth_decoding(block: bytes) -> bytes:
     lines = split_lines(block).to_frame()
     worth = lines.select((pl.col("line") != "") & _IS_WORTH_DECODING).to_series()
     return block if worth.all() else joined(lines.to_series().filter(worth))
+
+
+def _as_wanted(found: pl.Series) -> pl.Expr:
+    column, wanted = pl.col(found.name), _WANTED[found.name].dtype
+    if not wanted.is_numeric():
+        return pl.when(column != "").then(column)
+    return number_in(column, wanted) if found.dtype == pl.String else column.cast(wanted, strict=False)
 
 
 def _minute_columns() -> list[pl.Expr]:

@@ -54,12 +54,14 @@ class Header:
         yield header, slice(start, len(block))
 
     def _with(self, name: str, rest: bytes) -> "Header":
+        """Spreadsheets pad every line with tabs, which are no part of a value."""
         if name == "separator":
-            separator = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda code: bytes([int(code[1], 16)]), rest[1:])
+            spelled = rest[1:2] + rest[2:].rstrip(b"\t")
+            separator = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda code: bytes([int(code[1], 16)]), spelled)
             return Header(separator) if separator and b"\n" not in separator else self
         if not rest.startswith(self.separator):
             return self
-        value = rest.removeprefix(self.separator)
+        value = rest.removeprefix(self.separator).rstrip(b"\t")
         if name == "fields":
             return replace(self, fields=tuple(value.split(self.separator)))
         return replace(self, **{name: value})  # type: ignore[arg-type]

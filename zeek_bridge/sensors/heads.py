@@ -19,6 +19,7 @@ HEAD_SIZES = (2 * SAMPLE_BYTES, 1 << 18, 1 << 23)  # Tried in turn until a whole
 
 _TIME = re.compile(
     rb'^(?:[\w.-]{0,64}[^\w.\n"#:]{1,3}){0,3}?(\d{1,12}\.\d+)[^\w.\n]{1,3}\w'
+    rb"|^(\d{10,13}|\d{4}-[\d:.+TZ-]{15,40})\t"
     rb'|"(?:ts|timestamp)": ?"?([\d.eE+:TZ-]{1,40})',
     re.MULTILINE,
 )
@@ -98,12 +99,12 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
     for size in HEAD_SIZES[1:] if thorough else HEAD_SIZES:
         text = content.read(0, content.window(0, size))
         whole = text + b"\n" if len(text) < size and (finished or content.complete) else text
-        first = _TIME.search(whole, 0, whole.rfind(b"\n") + 1)
+        first = _first_record(whole[: whole.rfind(b"\n") + 1])
         if first or len(text) < size or not (thorough or _LOG_LIKE.match(text)):
             break
     if not first and len(text) < size:
         return text, None
-    start, end = (first.start(), whole.index(b"\n", first.end())) if first else (0, size)
+    start, end = first or (0, size)
     indented = INDENTED_JSON.match(text)
     head = Head(
         hashlib.blake2b(text[:end], digest_size=12).hexdigest(),
@@ -112,6 +113,18 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
         b"\n" + indented[1] + b"{" if indented else b"\n",
     )
     return text, head
+
+
+def _first_record(lines: bytes) -> tuple[int, int] | None:
+    """Where it starts, and where its line ends. It is known by its time, or by following a header."""
+    timed = _TIME.search(lines)
+    for header, rows in Header().sections(
+        lines[: lines.rfind(b"\n", 0, timed.start()) + 1] if timed else lines
+    ):
+        end = lines.find(b"\n", rows.start, rows.stop)
+        if end >= 0 and 0 < len(header.fields) - 1 <= lines.count(header.separator, rows.start, end):
+            return rows.start, end
+    return (timed.start(), lines.index(b"\n", timed.end())) if timed else None
 
 
 @lru_cache(maxsize=64)
@@ -123,9 +136,9 @@ def _shared(header: Header) -> Header:
 def typical_time(text: bytes) -> float:
     """About when these records were written. Long flows began far earlier, and a clock may be absurd."""
     times = []
-    for in_row, in_json in _TIME.findall(text):
+    for spellings in _TIME.findall(text):
         with suppress(ValueError, OverflowError):
-            stamp = (in_row or in_json).decode()
+            stamp = b"".join(spellings).decode()
             seconds = datetime.fromisoformat(stamp).timestamp() if "T" in stamp else float(stamp)
             times.append(min(max(seconds / 1000 if seconds > 1e11 else seconds, 0.0), 1e11))
     return sorted(times)[(len(times) - 1) * 3 // 4] if times else 0.0
