@@ -10,13 +10,13 @@ from zeek_bridge.drivers import daemon
 from zeek_bridge.drivers.session import Session
 from zeek_bridge.learning.learner import Learner
 from zeek_bridge.sensors import logs
-from zeek_bridge.store.checkpoints import Checkpoints
+from zeek_bridge.store import checkpoints
 from zeek_bridge.store.positions import PositionTable
 
 WORK = {
     "scoring": (Session, "take"),
     "updating": (Learner, "_learn"),
-    "saving": (Checkpoints, "_write"),
+    "saving": (checkpoints, "_write_all"),
     "committing": (PositionTable, "write"),
 }
 
