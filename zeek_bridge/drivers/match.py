@@ -10,15 +10,16 @@ from zeek_bridge.sensors.schema import ALERTS
 from zeek_bridge.settings import Settings
 
 _DETAILS = ("ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
+_UNUSED = ("category", "metadata")
 
 
 def match_logs(settings: Settings) -> tuple[pl.DataFrame, int]:
     """Every alert with its flow's uid or null, and the count of bad lines. Only alerts stay in memory."""
     policy, observer, bad_lines = Policy.load(settings.policy), Observer(), 0
     flows, eve = conn_logs(settings.zeek, {}, follow=False), eve_logs(settings.eve, {}, follow=False)
-    judged = [policy.judge(ALERTS.to_frame())]
+    judged = [policy.judge(ALERTS.to_frame()).drop(_UNUSED)]
     while events := eve.read():
-        judged.append(policy.judge(events.alerts))
+        judged.append(policy.judge(events.alerts).drop(_UNUSED))
         bad_lines += events.bad_lines
     alerts = pl.concat(judged, rechunk=True)
     waiting = alert_ids(alerts)

@@ -5,8 +5,8 @@ import polars as pl
 # polars reads ISO 8601 ten times as fast at a fixed width. So the fraction and the zone are read apart.
 _FORMAT, _WIDTH = "%Y-%m-%dT%H:%M:%S", len("2024-05-01T12:00:00")
 _PARTS = {"time": pl.first().str.head(_WIDTH), "rest": pl.first().str.slice(_WIDTH)}
-_ZONE = pl.col("rest").str.strip_chars_start(".0123456789")
-_FRACTION = ("0" + pl.col("rest").str.strip_suffix(pl.col("zone"))).cast(pl.Float64, strict=False)
+_ZONE_AT = pl.col("rest").str.find("[Zz+-]").alias("zone_at")
+_ZONE, _FRACTION = pl.col("rest").str.slice("zone_at"), "0" + pl.col("rest").str.head("zone_at")
 
 
 def _microseconds(text: pl.Expr, format: str, *, repeats: bool) -> pl.Expr:
@@ -22,8 +22,8 @@ _MICROSECONDS = (
 
 def iso_seconds(texts: pl.Series) -> pl.Series:
     """Of ISO 8601 times with `Z` or an offset; null for anything else."""
-    parts = texts.to_frame().select_seq(**_PARTS).with_columns_seq(zone=_ZONE)
-    parts = parts.with_columns_seq(fraction=_FRACTION)
+    parts = texts.to_frame().select_seq(**_PARTS).with_columns_seq(_ZONE_AT)
+    parts = parts.with_columns_seq(zone=_ZONE, fraction=_FRACTION.cast(pl.Float64, strict=False))
     return parts.select_seq(_MICROSECONDS).select_seq(seconds_of(pl.first(), 1_000_000)).to_series()
 
 
