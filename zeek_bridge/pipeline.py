@@ -15,7 +15,7 @@ import polars as pl
 from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Described, Observations, Observer, rows_of
-from zeek_bridge.incidents.tracker import Tracker
+from zeek_bridge.incidents.tracker import ALERTED, Tracker
 from zeek_bridge.labels.matching import WAITING, Matcher, alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
@@ -188,7 +188,7 @@ class Pipeline:
     def _label(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
         if matches.is_empty():
             return
-        agreed = rows_of(matches, np.flatnonzero(self.learner.verdicts(matches) == ATTACK))
+        agreed = rows_of(matches[ALERTED], np.flatnonzero(self.learner.verdicts(matches) == ATTACK))
         self.counts.update(labels=len(matches), labels_agreed=len(agreed))
         self.learner.keeper.add_hits(as_hits(matches, chance))
         self.tracker.add_alerts(agreed)

@@ -29,8 +29,7 @@ TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
 BUSY_PUBLISH_S = 0.5  # How long incidents may wait while there is more to read.
 DISK_RETRY_S = 1
-# How often freed memory goes back to the system. While catching up, it is soon needed again.
-TRIM_S, BUSY_TRIM_S = 5, 30
+TRIM_S = 5  # How often freed memory goes back to the system.
 
 # Only a restart changes these.
 FIXED = ("state", "method", "metrics_port", "metrics_host", "incidents_to", "kafka_properties", "registry")
@@ -156,7 +155,7 @@ class Daemon:
         if now - self._summarised_at >= (SUMMARY_S if session.unsaved else HEARTBEAT_S):
             session.report()
             self._summarised_at = now
-        if now - self._trimmed_at >= (BUSY_TRIM_S if session.backlog_bytes else TRIM_S):
+        if now - self._trimmed_at >= TRIM_S:
             _return_freed_memory()
             self._trimmed_at = now
         if self._version != pipeline.learner.version:

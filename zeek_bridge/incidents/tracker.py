@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 KEPT_PER_DAY = 500  # For each level and size. The rest of a flood is only counted.
 MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the oldest.
+ALERTED = ("sensor", "orig_h", "end", "signature_id")  # What `add_alerts` needs of a match.
 _UNLIMITED = 2**62
 _TALLIED_DAYS = 8  # The clock may return to a day that it has left.
 
