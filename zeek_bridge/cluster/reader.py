@@ -24,7 +24,12 @@ SURVEY_S = 60  # Between looks for new partitions.
 MAX_HELD_BYTES = 2 * BLOCK_BYTES  # For each partition.
 MESSAGE_OVERHEAD_BYTES = 100
 
-_FOR_READING = {"group.id": "zeek-bridge", "queued.max.messages.kbytes": 16 << 10, "fetch.wait.max.ms": 100}
+_FOR_READING = {
+    "group.id": "zeek-bridge",
+    "queued.max.messages.kbytes": 16 << 10,
+    "fetch.queue.backoff.ms": 10,  # By default, a full queue stops fetching for a whole second.
+    "fetch.wait.max.ms": 100,
+}
 _FOR_OWN_OFFSETS = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,

@@ -69,10 +69,8 @@ def _slot(slots: np.ndarray, other: int, parent: int, head: np.uint64, tail: np.
 def split(text: Text, keys: Keys) -> Fields:
     """The lines that hold one object, after any prefix such as syslog's. Texts lose their quotes."""
     room = most_rows(text, MIN_RECORD_BYTES) + 1
-    before, after = (
-        np.full((keys.other + 1, room), SPAN_BYTES - 1, np.int32),
-        np.full((keys.other + 1, room), SPAN_BYTES, np.int32),
-    )
+    after = np.full((keys.other + 1, room), SPAN_BYTES, np.int32)  # Every value is empty until it is found.
+    before = np.full(after.shape, SPAN_BYTES - 1, np.int32)
     lines, levels = np.empty((2, room), np.int32), np.empty(MAX_DEPTH, _LEVEL)
     row, start = 0, SPAN_BYTES
     while start < len(text) - SPAN_BYTES:
@@ -109,11 +107,8 @@ def _read_object(
             if depth == MAX_DEPTH:
                 return -1
             level = levels[_U(depth)]
-            level.node, level.before, level.closer = (
-                node,
-                at - 1,
-                _OBJECT_END if first == _OBJECT else _ARRAY_END,
-            )
+            level.node, level.before = node, at - 1
+            level.closer = _OBJECT_END if first == _OBJECT else _ARRAY_END
             at = _skip_spaces(text, at + 1)
             needs_comma = text[_U(at)] == level.closer
         elif first == _QUOTE:
@@ -150,10 +145,8 @@ def _read_object(
                 return -1
             length = end - at - 1
             if length <= _MAX_KEY_BYTES:
-                head, tail = (
-                    word_at(text, at + 1) & first_bytes(length),
-                    word_at(text, at + 9) & first_bytes(length - 8),
-                )
+                head = word_at(text, at + 1) & first_bytes(length)
+                tail = word_at(text, at + 9) & first_bytes(length - 8)
                 node = keys.slots[_slot(keys.slots, keys.other, level.node, head, tail)].node
             at = _skip_spaces(text, end + 1)
             if text[_U(at)] != _COLON:
@@ -172,11 +165,8 @@ def _skip_spaces(text: Text, at: int) -> int:
 def _end_of_text(text: Text, at: int) -> int:
     """The closing quote, or the newline if there is none."""
     while True:
-        stops = (
-            positions_of(text, at, _QUOTE)
-            | positions_of(text, at, _BACKSLASH)
-            | positions_of(text, at, NEWLINE)
-        )
+        stops = positions_of(text, at, _QUOTE) | positions_of(text, at, _BACKSLASH)
+        stops |= positions_of(text, at, NEWLINE)
         at += lowest_bit(stops)
         if stops and text[_U(at)] != _BACKSLASH:
             return at

@@ -33,9 +33,7 @@ class Records:
     def __init__(self, parts: Sequence[bytes], layout: Layout) -> None:
         self._table = Table(parts, layout.keys, layout.columns)
         self.broken = _unless_blank(self._table.strays())
-        if len(self.broken) and len(
-            torn := self.broken.filter(self.broken.str.contains(_LAST_RECORD)).unique()
-        ):
+        if len(torn := self.broken.filter(self.broken.str.contains(_LAST_RECORD)).unique()):
             lines = split_lines(b"\n".join(parts))
             mended = joined(lines.replace(torn, torn.str.extract(_LAST_RECORD)))
             self._table = Table([mended], layout.keys, layout.columns)

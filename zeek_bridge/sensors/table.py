@@ -1,7 +1,7 @@
 """Turns lines of TSV or JSON into columns.
 
 Logs are far more regular than general readers can count on. polars' take three times as long over either
-kind, which is longer than all the rest of the pipeline.
+kind, which would be half of a replay's work.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -166,10 +166,8 @@ def _with_margins(stretch: Text) -> Text:
 def _add_rows(sheet: _Sheet, rows: int, stored: int, text: Text, offset: int, fields: Fields) -> int:
     count, lines = len(fields.after_line), sheet.lines[rows:]
     for row in range(count):
-        lines[row, 0], lines[row, 1] = (
-            offset + fields.before_line[row] + 1,
-            offset + fields.after_line[row] + 1,
-        )
+        lines[row, 0] = offset + fields.before_line[row] + 1
+        lines[row, 1] = offset + fields.after_line[row] + 1
     for place, field in enumerate(sheet.text_fields):
         before, after = fields.before[field, :count], fields.after[field, :count]
         stored = cells.views(text, before, after, sheet.views[place, 2 * rows :], sheet.store, stored)
