@@ -60,10 +60,15 @@ def number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
     return _number_distinct(keys)
 
 
+def group_sums(groups: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The total amount of each wanted group. Groups are small numbers, as `number_distinct` gives."""
+    return np.bincount(groups, amounts, minlength=wanted.max(initial=0) + 1)[wanted]
+
+
 def totals(keys: Keys, amounts: np.ndarray) -> NDArray[np.float64]:
     """For each row, the sum over the rows with its key."""
     numbers, _ = number_distinct(keys)
-    return np.bincount(numbers, amounts).astype(np.float64)[numbers]
+    return group_sums(numbers, amounts, numbers)
 
 
 def last_rows(keys: Keys) -> Numbers:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Numbers, number_distinct, totals
+from zeek_bridge.features.keys import Numbers, group_sums, number_distinct, totals
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.learning.evidence import FADE, IS_DUE, MAX_HITS_PER_EPISODE, Evidence, flows_represented
@@ -93,14 +93,14 @@ class Lesson:
         flows = weight * size
         # An episode counts once: shared among its sampled rows, and again among its hits.
         side = 2 * episode + (np.arange(len(size)) >= len(sample_rows))
-        shares = flows / _sums(side, size, side)
-        quiet = _sums(episode[hit], size[hit], episode[sampled]) == 0
+        shares = flows / group_sums(side, size, side)
+        quiet = group_sums(episode[hit], size[hit], episode[sampled]) == 0
         inbound = np.concatenate([is_inbound(sample_codes), is_inbound(hit_codes)])
         influence = _capped(np.concatenate([shares[sampled] * quiet, shares[hit]]), host, inbound)
 
         def unseen(amounts: Floats) -> Floats:
-            rows_alike = _sums(behaviour[sampled], np.ones(len(quiet)), behaviour[hit])
-            missed = _sums(behaviour[sampled], (amounts * (1 - chance))[sampled], behaviour[hit])
+            rows_alike = group_sums(behaviour[sampled], np.ones(len(quiet)), behaviour[hit])
+            missed = group_sums(behaviour[sampled], (amounts * (1 - chance))[sampled], behaviour[hit])
             return missed / np.maximum(rows_alike, 1)
 
         ids, starts = np.unique(hit_rows["signature_id"].to_numpy(), return_index=True)
@@ -120,8 +120,8 @@ class Lesson:
                 flows=flows[sampled],
                 influence=influence[sampled],
                 episode=whole,
-                episodes=_sums(whole, shares[sampled], whole),
-                episode_flows=_sums(whole, flows[sampled], whole),
+                episodes=group_sums(whole, shares[sampled], whole),
+                episode_flows=group_sums(whole, flows[sampled], whole),
                 quiet=quiet,
             ),
             Hits(
@@ -180,10 +180,5 @@ def is_inbound(codes: Codes) -> NDArray[np.bool_]:
 def _capped(episodes: Floats, host: Numbers, inbound: NDArray[np.bool_]) -> Floats:
     """Lists of hostile sources hit all of a stranger's flows or none, so its thousandth quiet episode says
     no more than its first. A local host's long quiet history is what normal is made of."""
-    busy = _sums(host, episodes, host)
+    busy = group_sums(host, episodes, host)
     return episodes / np.where(inbound, 1 + busy / STRANGER_EPISODES, np.sqrt(1 + busy / HOST_EPISODES))
-
-
-def _sums(groups: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The total amount of each wanted group."""
-    return np.bincount(groups, amounts, minlength=wanted.max() + 1)[wanted]
