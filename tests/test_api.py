@@ -10,11 +10,11 @@ from polars.testing import assert_frame_equal
 from zat.log_to_dataframe import LogToDataFrame
 
 import zeek_bridge
-from tests.drivers.worlds import replayed, small_world
+from tests.service.worlds import replayed, small_world
 from zeek_bridge import UserError, api
 from zeek_bridge.evaluation.traffic import write_logs
-from zeek_bridge.learning.verdicts import VERDICT
-from zeek_bridge.sensors.conn import ConnParser
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.model.verdicts import VERDICT
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/api.md").read_text(), re.S)
 

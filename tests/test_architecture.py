@@ -13,14 +13,17 @@ PACKAGE = "zeek_bridge"
 # Each may import only those on earlier lines.
 LAYERS = (
     "errors wording clock instructions",
-    "settings sensors",
+    "settings logs",
     "features",
     "labels",
-    "learning",
+    "model",
+    "evidence",
+    "training channels",
     "store",
     "incidents api",
+    "triage",
     "pipeline reports",
-    "drivers",
+    "service",
     "evaluation cluster doctor",
     "cli",
 )
@@ -84,13 +87,13 @@ def test_no_modules_import_each_other(graph):
 
 
 def test_the_core_reaches_no_storage(graph):
-    reached, pending = set(), {"zeek_bridge.pipeline"}
+    reached, pending = set(), {"zeek_bridge.pipeline.sensor"}
     while pending:
         reached |= pending
         pending = {other for module in pending for other in graph.get(module, ())} - reached
-    assert "zeek_bridge.learning.pool" in reached
-    assert not reached & {"sqlite3", "zeek_bridge.store.folder", "zeek_bridge.sensors.follower"}
+    assert "zeek_bridge.training.pool" in reached
+    assert not reached & {"sqlite3", "zeek_bridge.store.folder", "zeek_bridge.logs.tail.follower"}
 
 
 def test_river_stays_behind_one_module(graph):
-    assert {module for module in graph if "river" in graph[module]} == {"zeek_bridge.learning.streams"}
+    assert {module for module in graph if "river" in graph[module]} == {"zeek_bridge.training.streams"}

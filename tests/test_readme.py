@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from tests.drivers.processes import COMMAND, PATIENCE_S, status_of, wait_for
+from tests.service.processes import COMMAND, PATIENCE_S, status_of, wait_for
 from zeek_bridge.evaluation.traffic import busy, write_logs
 
 ROOT = Path(__file__).resolve().parents[1]

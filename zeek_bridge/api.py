@@ -12,9 +12,9 @@ import polars as pl
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Described, Observations, Observer
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.verdicts import VERDICT
-from zeek_bridge.sensors.columns import READ_AS, column_of, convert
+from zeek_bridge.logs.parse.columns import READ_AS, column_of, convert
+from zeek_bridge.model.verdicts import VERDICT
+from zeek_bridge.model.version import Model
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import ModelShelf, read_model
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
-from tests.drivers.worlds import replayed, small_world
+from tests.service.worlds import replayed, small_world
 from zeek_bridge.cli.app import app
 from zeek_bridge.evaluation.traffic import write_logs
 

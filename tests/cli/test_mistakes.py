@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.drivers.worlds import small_world
+from tests.service.worlds import small_world
 from zeek_bridge.cli.app import main
 from zeek_bridge.evaluation.traffic import write_logs
 

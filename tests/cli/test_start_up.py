@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.drivers.worlds import small_world
+from tests.service.worlds import small_world
 from zeek_bridge.evaluation.traffic import write_logs
-from zeek_bridge.learning.methods import METHODS
+from zeek_bridge.training.methods import METHODS
 
 REPORTING = """
 import atexit, sys

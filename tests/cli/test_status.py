@@ -12,13 +12,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
-from tests.drivers.processes import RunningDaemon, incidents_in, status_of, wait_for
-from tests.drivers.worlds import replayed, small_world
+from tests.service.processes import RunningDaemon, incidents_in, status_of, wait_for
+from tests.service.worlds import replayed, small_world
 from zeek_bridge.cli.app import app
-from zeek_bridge.drivers import metrics
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import HOUR, START, append_flows, write_logs
 from zeek_bridge.reports.status import COUNTERS
+from zeek_bridge.service import metrics
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder

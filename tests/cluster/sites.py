@@ -7,12 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from tests.drivers.processes import PATIENCE_S, incidents_in
+from tests.service.processes import PATIENCE_S, incidents_in
 from zeek_bridge.cli.app import app
-from zeek_bridge.drivers.replay import VerdictFile, replay
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.evaluation import traffic
-from zeek_bridge.learning.model import Gate, Model
+from zeek_bridge.model.version import Gate, Model
+from zeek_bridge.service.replay import VerdictFile, replay
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
 
 VERDICTS = {"uid": pl.String, "verdict": pl.String, "suspicion": pl.Float64, "model_version": pl.Int64}

@@ -8,14 +8,14 @@ import polars as pl
 import pytest
 
 from tests.cluster.sites import LiveSensor, command, eventually, state_with
-from tests.drivers.processes import COMMAND, RunningDaemon, incidents_in
-from tests.drivers.worlds import evidence_in
+from tests.service.processes import COMMAND, RunningDaemon, incidents_in
+from tests.service.worlds import evidence_in
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.session import LinkedSession
 from zeek_bridge.cluster.topics import Topic
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
-from zeek_bridge.sensors.conn import ConnParser
+from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.settings import Settings
 
 pytestmark = pytest.mark.cluster

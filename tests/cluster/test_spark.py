@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from tests.cluster.sites import LiveSensor, eventually
-from tests.drivers.processes import COMMAND, PATIENCE_S, status_of
+from tests.service.processes import COMMAND, PATIENCE_S, status_of
 from zeek_bridge.cluster.registry import Registry
 
 pytestmark = pytest.mark.cluster

@@ -9,8 +9,8 @@ from zeek_bridge.cluster import extras
 from zeek_bridge.cluster.topics import Topic, as_blocks, as_messages, read_properties
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
-from zeek_bridge.sensors.blocks import Block
-from zeek_bridge.sensors.conn import ConnParser
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.logs.tail.blocks import Block
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_missing_extra_is_one_line(monkeypatch, tmp_path, words, needed):
 
 def test_one_sensor_imports_nothing_of_the_cluster():
     program = """
-import sys, zeek_bridge.cli.app, zeek_bridge.drivers.daemon
+import sys, zeek_bridge.cli.app, zeek_bridge.service.daemon
 from zeek_bridge.settings import Settings
 zeek_bridge.cli.cluster.open_session(Settings())
 print([m for m in sys.modules if m.startswith(("zeek_bridge.cluster", "confluent", "fsspec", "pyspark"))])

@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 
 from tests.cluster.sites import command
-from tests.drivers.worlds import evidence_in
-from zeek_bridge.cluster import parcels
-from zeek_bridge.cluster.parcels import Depot
+from tests.service.worlds import evidence_in
+from zeek_bridge.cluster import evidence_batches as parcels
+from zeek_bridge.cluster.evidence_batches import Depot
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.scorer import Scorer
 from zeek_bridge.cluster.trainer import train
-from zeek_bridge.drivers.replay import replay, verdict_rows
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.evaluation import traffic
 from zeek_bridge.labels.policy import Policy
+from zeek_bridge.service.replay import replay, verdict_rows
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.processes import COMMAND
-from tests.drivers.worlds import small_world
 from tests.programs import program
+from tests.service.processes import COMMAND
+from tests.service.worlds import small_world
 from zeek_bridge.doctor.diagnosis import diagnose
-from zeek_bridge.drivers.metrics import GAUGES, INCIDENTS, metric_name
 from zeek_bridge.evaluation.traffic import HOUR, START, write_logs
 from zeek_bridge.reports.status import COUNTERS
+from zeek_bridge.service.metrics import GAUGES, INCIDENTS, metric_name
 from zeek_bridge.settings import load_settings
 
 ROOT = Path(__file__).parents[2]

@@ -11,11 +11,11 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from tests.drivers.worlds import small_world
+from tests.service.worlds import small_world
 from zeek_bridge.cli.app import app
 from zeek_bridge.doctor import diagnosis, places, sample
 from zeek_bridge.evaluation.traffic import HOUR, START, append_eve, append_flows
-from zeek_bridge.sensors.heads import CONN
+from zeek_bridge.logs.tail.heads import CONN
 from zeek_bridge.settings import Settings, load_settings
 
 NOW = START + 2 * HOUR

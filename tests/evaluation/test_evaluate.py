@@ -16,7 +16,7 @@ from zeek_bridge.evaluation.page import evaluation_page
 from zeek_bridge.evaluation.tally import Tally, figures
 from zeek_bridge.evaluation.teacher import Teacher
 from zeek_bridge.evaluation.traffic import DAY, HOUR
-from zeek_bridge.learning.verdicts import ATTACK, NORMAL, REJECTED, Scores
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
 from zeek_bridge.settings import Settings
 
 RATES = ("f1", "recall", "recall_unalerted", "false_positive_rate", "reject_rate")

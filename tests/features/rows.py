@@ -1,6 +1,6 @@
 import polars as pl
 
-from zeek_bridge.sensors.schema import FLOWS
+from zeek_bridge.logs.schema import FLOWS
 
 USUAL = {
     "sensor": "", "ts": 1000.0, "orig_h": "10.0.0.1", "orig_p": 40000, "resp_h": "10.0.0.2", "resp_p": 443,

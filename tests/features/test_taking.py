@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 
-from tests.sensors.samples import flow, header, row
+from tests.logs.samples import flow, header, row
 from zeek_bridge.features.observer import Observer
-from zeek_bridge.sensors.conn import ConnParser
+from zeek_bridge.logs.parse.conn import ConnParser
 
 
 def test_taken_rows_do_not_keep_their_batch_in_memory():

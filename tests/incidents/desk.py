@@ -7,8 +7,8 @@ from zeek_bridge.features.observer import Observer
 from zeek_bridge.incidents import allowlist, store
 from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.incidents.tracker import Tracker
-from zeek_bridge.learning.verdicts import ATTACK, Scores
-from zeek_bridge.sensors.schema import FLOWS
+from zeek_bridge.logs.schema import FLOWS
+from zeek_bridge.model.verdicts import ATTACK, Scores
 from zeek_bridge.store.folder import StateFolder
 
 HOUR, DAY = 3600, 86400

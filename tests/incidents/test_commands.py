@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from tests.drivers.processes import RunningDaemon, incidents_in
-from tests.drivers.worlds import evidence_in, replayed, small_world
 from tests.incidents.desk import flow
+from tests.service.processes import RunningDaemon, incidents_in
+from tests.service.worlds import evidence_in, replayed, small_world
 from zeek_bridge.cli.app import app
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import write_logs

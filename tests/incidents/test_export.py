@@ -7,10 +7,10 @@ import pytest
 
 from zeek_bridge.features.observer import Observer
 from zeek_bridge.incidents import events
-from zeek_bridge.incidents.export import MAX_RULES, as_intel, as_rules
-from zeek_bridge.incidents.indicators import Indicator, indicators_of
-from zeek_bridge.sensors.conn import conform
-from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.logs.parse.conn import conform
+from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
+from zeek_bridge.triage.indicators import Indicator, indicators_of
 
 HOST, FAR, SHARED = "10.0.0.5", "203.0.113.7", "198.51.100.1"
 EVERY_KIND = [

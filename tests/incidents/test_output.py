@@ -9,7 +9,7 @@ from tests.incidents.desk import LOCAL, MIDNIGHT, flow
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import output
 from zeek_bridge.incidents.events import community_id
-from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
 from zeek_bridge.settings import Settings
 
 HOSTILE = "x\n<13>forged\x1b[2J\u009b\u2028"

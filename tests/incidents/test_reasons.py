@@ -1,10 +1,10 @@
 import numpy as np
 
 from zeek_bridge.features.table import DOUBLING, FEATURES, INDEX
-from zeek_bridge.incidents import reasons
-from zeek_bridge.learning.likeness import Precedents
-from zeek_bridge.learning.model import Gate, Members, Model
-from zeek_bridge.learning.trees import LEAF, NODE, Trees
+from zeek_bridge.model.distance import Precedents
+from zeek_bridge.model.trees import LEAF, NODE, Trees
+from zeek_bridge.model.version import Gate, Members, Model
+from zeek_bridge.triage import reasons
 
 
 def test_the_weight_goes_to_the_features_that_the_model_asks_about():

@@ -7,7 +7,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels import sheets
 from zeek_bridge.labels.hostile import HostileList
-from zeek_bridge.sensors.conn import conform
+from zeek_bridge.logs.parse.conn import conform
 
 FLOWS = {
     "before": (12, "10.0.0.1", "203.0.113.7"),

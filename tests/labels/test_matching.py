@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from tests.features.rows import flow_rows
-from tests.learning.playing import alerts_on
+from tests.training.playing import alerts_on
 from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.matching import Matcher, alert_ids
 

@@ -1,7 +1,7 @@
 import polars as pl
 
 from zeek_bridge.labels.outages import Outages
-from zeek_bridge.sensors.schema import ACTIVITY
+from zeek_bridge.logs.schema import ACTIVITY
 
 
 def hearing(*records):

@@ -5,7 +5,7 @@ import pytest
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.sensors.schema import ALERTS
+from zeek_bridge.logs.schema import ALERTS
 
 TROJAN = "A Network Trojan was detected"
 INFORMATIONAL = ["signature_severity=Informational"]

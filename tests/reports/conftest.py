@@ -4,8 +4,8 @@ from typing import NamedTuple
 import polars as pl
 import pytest
 
-from zeek_bridge.drivers.replay import replay
 from zeek_bridge.evaluation import traffic
+from zeek_bridge.service.replay import replay
 from zeek_bridge.settings import Settings
 
 # Short enough to escape truncation, and with a control character that would reverse what follows it.

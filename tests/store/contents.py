@@ -4,8 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
-from zeek_bridge.drivers import snapshot
-from zeek_bridge.drivers.session import Session
+from zeek_bridge.service import snapshot
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
 
 FIXTURES = Path(__file__).with_name("states")
@@ -16,7 +16,7 @@ def contents(state):
         db, learner = session.folder.db, session.pipeline.learner
         facts, parts = snapshot.take_apart(session.pipeline)
         tables = [row["name"] for row in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        sample = learner.keeper.kept().sample
+        sample = learner.buffer.kept().sample
         return {
             **{
                 f"rows of {name}": db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.learning.labelled_codes import labelled_codes, no_behaviours
+from tests.training.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES
-from zeek_bridge.learning.guests.guest import FIRST_SAY, Guest
-from zeek_bridge.learning.guests.perceptron import Perceptron
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.papers.half_space import HalfSpaceTrees
-from zeek_bridge.learning.papers.members import model_of, published_learner
-from zeek_bridge.learning.trees import LEAF, NODE, TreeSum, stump
+from zeek_bridge.model.imported import FIRST_SAY, ImportedMember
+from zeek_bridge.model.perceptron import Perceptron
+from zeek_bridge.model.trees import LEAF, NODE, TreeSum, stump
+from zeek_bridge.model.version import Model
 from zeek_bridge.store.members import MAX_BYTES, MAX_TREES, read_member
 from zeek_bridge.store.models import DamagedModel, read_model, write_model
+from zeek_bridge.training.papers.half_space import HalfSpaceTrees
+from zeek_bridge.training.papers.members import model_of, published_learner
 
 CODES, ATTACKS = labelled_codes(300)
 
@@ -33,7 +33,7 @@ def chain(depth):
 
 
 def member(*trees, say=FIRST_SAY):
-    return Model.of_guests((Guest("forest", TreeSum.join(trees), say),))
+    return Model.of_guests((ImportedMember("forest", TreeSum.join(trees), say),))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,10 @@ def model():
     detector.learn(CODES)
     trees = detector.masses().plus(-np.median(detector.masses().margins(CODES)))
     weights = np.random.default_rng(0).normal(0, 0.001, (len(FEATURES) + 1) * 3 + 4).astype(np.float32)
-    guests = (Guest("trees", trees, 0.5), Guest("net", Perceptron(np.array([len(FEATURES), 3, 1]), weights)))
+    guests = (
+        ImportedMember("trees", trees, 0.5),
+        ImportedMember("net", Perceptron(np.array([len(FEATURES), 3, 1]), weights)),
+    )
     return replace(model_of({"tree": learner}), detectors=(trees, trees), guests=guests)
 
 

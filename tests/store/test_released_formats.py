@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.drivers.processes import status_of
-from tests.drivers.worlds import replayed
+from tests.service.processes import status_of
+from tests.service.worlds import replayed
 from tests.store.contents import FIXTURES, contents
-from zeek_bridge.drivers.requests import ask
 from zeek_bridge.evaluation.traffic import busy, write_logs
+from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import FORMAT
 

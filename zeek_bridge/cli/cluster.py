@@ -12,7 +12,7 @@ from zeek_bridge.cli.terminal import show, show_json, tell
 from zeek_bridge.errors import UserError
 
 if TYPE_CHECKING:
-    from zeek_bridge.drivers.session import Session
+    from zeek_bridge.service.session import Session
     from zeek_bridge.settings import Settings
 
 app, spark = typer.Typer(), typer.Typer(help="Score and train on a Spark cluster.")
@@ -26,7 +26,7 @@ Once = Annotated[bool, Option("--once", help="Take what there is now, then exit.
 
 def open_session(settings: "Settings") -> "AbstractContextManager[Session]":
     """The daemon's session. It is a plain one unless the settings name a topic or a registry."""
-    from zeek_bridge.drivers.session import Session
+    from zeek_bridge.service.session import Session
 
     if not (settings.registry or settings.incidents_to or settings.reads_topics()):
         return Session.open(settings)

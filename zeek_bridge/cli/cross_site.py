@@ -29,9 +29,9 @@ Sites = Annotated[
 def export_member(settings: "Settings", file: Path, labelled: Path | None, json: bool) -> None:
     if file.is_dir() or not file.parent.is_dir():
         raise UserError(f"cannot write {file}: name a file in a folder that exists")
-    from zeek_bridge.drivers import exchange
     from zeek_bridge.evaluation.cross_site import labelled_flows, open_site
-    from zeek_bridge.learning.papers.examples import Examples
+    from zeek_bridge.service import exchange
+    from zeek_bridge.training.papers.examples import Examples
 
     if labelled:
         examples = Examples.of(labelled_flows(open_site(labelled, settings)))
@@ -45,7 +45,7 @@ def export_member(settings: "Settings", file: Path, labelled: Path | None, json:
 
 
 def import_members(settings: "Settings", files: list[Path], json: bool) -> None:
-    from zeek_bridge.drivers.requests import ask
+    from zeek_bridge.service.requests import ask
     from zeek_bridge.store.folder import StateFolder
     from zeek_bridge.store.members import member_bytes, read_members
 

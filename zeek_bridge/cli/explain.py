@@ -37,8 +37,8 @@ def explain(
     """Say why an incident, or a flow, got its verdict."""
     gc.set_threshold(200_000)  # Its time goes to imports, which make many objects and no garbage.
     settings = settings_from(config, state=state)
-    from zeek_bridge.incidents.explain import explain
     from zeek_bridge.store.folder import StateFolder
+    from zeek_bridge.triage.explain import explain
 
     with StateFolder(settings.state) as folder:
         (show_json if json else _show_explanation)(explain(folder, subject))

@@ -23,7 +23,7 @@ def update(
     json: Json = False,
 ) -> None:
     """Learn now from the labels that are due, and say what changed."""
-    from zeek_bridge.drivers.requests import ask
+    from zeek_bridge.service.requests import ask
 
     report = ask(settings_from(config, state=state), "update", rebuild=rebuild)
     show_json(report) if json else show_update(report, rebuilt=rebuild)
@@ -46,7 +46,7 @@ def models(
     json: Json = False,
 ) -> None:
     """List the stored model versions, roll back to one, or exchange members with other sites."""
-    from zeek_bridge.drivers.requests import ask
+    from zeek_bridge.service.requests import ask
     from zeek_bridge.store import history
     from zeek_bridge.store.folder import StateFolder
 
@@ -103,7 +103,7 @@ def forget(
     json: Json = False,
 ) -> None:
     """Remove a signature's or a period's labels for good, and rebuild the model."""
-    from zeek_bridge.drivers.requests import ask
+    from zeek_bridge.service.requests import ask
 
     if not (signature or since or until):
         raise UserError("say what to forget, with --signature, --since or --until")

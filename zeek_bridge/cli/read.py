@@ -36,7 +36,7 @@ def run(
 ) -> None:
     """Read the logs, then follow them: the daemon."""
     Deferral("scipy").begin()
-    from zeek_bridge.drivers.daemon import Daemon
+    from zeek_bridge.service.daemon import Daemon
 
     options = {"zeek": zeek, "eve": eve, "state": state, "incidents_to": incidents_to, "registry": registry}
     Daemon(lambda: settings_from(config, needs=("zeek", "eve"), method=method, **options), open_session).run()
@@ -58,8 +58,8 @@ def replay(
     started = time.monotonic()
     settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state, method=method)
     Deferral("scipy").begin()
-    from zeek_bridge.drivers import replay as driver
     from zeek_bridge.reports.status import COUNTERS
+    from zeek_bridge.service import replay as driver
 
     with (
         driver.VerdictFile(verdicts) if verdicts else nullcontext() as on_scores,
@@ -87,8 +87,8 @@ def match(zeek: Zeek = None, eve: Eve = None, config: Config = None, json: Json 
     settings = settings_from(config, needs=("zeek", "eve"), zeek=zeek, eve=eve)
     import polars as pl
 
-    from zeek_bridge.drivers.match import match_logs
     from zeek_bridge.incidents.spreadsheet import as_text
+    from zeek_bridge.service.match import match_logs
 
     alerts, bad_lines = match_logs(settings)
     if json:

@@ -40,7 +40,7 @@ def rescan(
     if (rules or suricata_config) and not pcap:
         raise UserError("name the captures for Suricata to read, with --pcap")
     settings, period = settings_from(config, state=state), (moment(since), moment(until))
-    from zeek_bridge.drivers import rescan as driver
+    from zeek_bridge.service import rescan as driver
 
     sources = driver.Sources(
         pcap or (), rules or (), suricata_config, eve or (), addresses or (), zeek or (), *period
@@ -59,7 +59,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the incidents labelled attack as Suricata rules and a Zeek Intel file."""
-    from zeek_bridge.drivers import export as driver
+    from zeek_bridge.service import export as driver
 
     report = driver.export(settings_from(config, state=state), to, moment(since))
     if json:

@@ -39,8 +39,8 @@ def label(
 ) -> None:
     """Mark incidents or flows as attack or normal, above Suricata's word. Alone, list the labels."""
     settings = settings_from(config, state=state)
-    from zeek_bridge.drivers.requests import ask
     from zeek_bridge.incidents import rulings
+    from zeek_bridge.service.requests import ask
     from zeek_bridge.store.folder import StateFolder
 
     if not (words or csv or undo):
@@ -79,9 +79,9 @@ def review(
 ) -> None:
     """Offer the groups of rejected flows whose labels would teach most."""
     settings = settings_from(config, state=state)
-    from zeek_bridge.incidents.casefile import Casefile
-    from zeek_bridge.incidents.review import rejected_groups
     from zeek_bridge.store.folder import StateFolder
+    from zeek_bridge.triage.casefile import Casefile
+    from zeek_bridge.triage.review import rejected_groups
 
     with StateFolder(settings.state) as folder:
         case = Casefile(folder)
@@ -133,7 +133,7 @@ def allow(
 ) -> None:
     """Keep what meets all the conditions out of incidents or learning. Alone, list the entries."""
     settings = settings_from(config, state=state)
-    from zeek_bridge.drivers.requests import ask
+    from zeek_bridge.service.requests import ask
 
     entry = dict(source=source, destination=destination, port=port, service=service, signature_id=signature)  # noqa: C408
     adding = any(value is not None for value in entry.values()) or any(
@@ -150,8 +150,8 @@ def allow(
     elif remove:
         report, message = ask(settings, "disallow", id=remove), f"Removed entry {remove}."
     else:
-        from zeek_bridge.incidents.casefile import Casefile
         from zeek_bridge.store.folder import StateFolder
+        from zeek_bridge.triage.casefile import Casefile
 
         with StateFolder(settings.state) as folder:
             (show_json if json else _show_allowlist)(Casefile(folder).allowlist())

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from zeek_bridge.cluster.parcels import Depot
+from zeek_bridge.cluster.evidence_batches import Depot
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.scorer import Scorer
-from zeek_bridge.drivers.replay import verdict_rows
 from zeek_bridge.labels.policy import Policy, Rule
+from zeek_bridge.service.replay import verdict_rows
 from zeek_bridge.settings import Settings
 
 OUTPUT = "topic string, key string, value binary"

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from zeek_bridge.cluster.topics import Topic
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.events import Event
-from zeek_bridge.sensors.complaints import Complaints
+from zeek_bridge.logs.complaints import Complaints
 
 CONNECT_S, DELIVER_S = 20, 30
 

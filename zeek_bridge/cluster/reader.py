@@ -15,9 +15,9 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from zeek_bridge.cluster.kafka import Connection
 from zeek_bridge.cluster.topics import Topic
-from zeek_bridge.sensors.blocks import BLOCK_BYTES
-from zeek_bridge.sensors.complaints import Complaints
-from zeek_bridge.sensors.schema import Positions
+from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.schema import Positions
+from zeek_bridge.logs.tail.blocks import BLOCK_BYTES
 
 PATIENCE_S = 10  # For a partition that is known to have more. After that, the others go on without it.
 SURVEY_S = 60  # Between looks for new partitions.

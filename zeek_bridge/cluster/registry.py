@@ -14,7 +14,7 @@ from pathlib import Path
 
 from zeek_bridge.cluster.shared import SharedFolder, StorageError
 from zeek_bridge.errors import UserError
-from zeek_bridge.learning.model import KEPT_VERSIONS, Model
+from zeek_bridge.model.version import KEPT_VERSIONS, Model
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf, read_model, write_model
 

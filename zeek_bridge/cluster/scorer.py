@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from zeek_bridge.cluster import bundles
-from zeek_bridge.cluster.parcels import Parcel
+from zeek_bridge.cluster.evidence_batches import EvidenceBatch
 from zeek_bridge.cluster.topics import as_blocks
-from zeek_bridge.drivers import snapshot
+from zeek_bridge.evidence.buffer import Unwatched
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents.events import Event, as_event
 from zeek_bridge.labels.outages import Pulse
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.keeper import Unwatched
-from zeek_bridge.learning.learner import Learner
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.verdicts import Scores
-from zeek_bridge.pipeline import Pipeline
-from zeek_bridge.sensors.conn import ConnParser
-from zeek_bridge.sensors.eve import EveParser
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.model.verdicts import Scores
+from zeek_bridge.model.version import Model
+from zeek_bridge.pipeline.sensor import Pipeline
+from zeek_bridge.pipeline.trainer import Learner
+from zeek_bridge.service import snapshot
 from zeek_bridge.settings import Settings
 
 
@@ -59,13 +59,13 @@ class Scorer:
     def take_events(self) -> list[Event]:
         return list(map(as_event, self.pipeline.tracker.take_outgoing()))
 
-    def take_parcel(self) -> Parcel | None:
+    def take_parcel(self) -> EvidenceBatch | None:
         """The evidence so far, if a period has ended since the last time."""
         pipeline, learner = self.pipeline, self.pipeline.learner
         if not pipeline.periods:
             return None
-        periods, pipeline.periods, kept = pipeline.periods, [], learner.keeper.take()
-        return Parcel(
+        periods, pipeline.periods, kept = pipeline.periods, [], learner.buffer.take()
+        return EvidenceBatch(
             self.sensor,
             pipeline.clock.now,
             len(periods),

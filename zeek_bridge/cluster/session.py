@@ -10,15 +10,15 @@ from typing import Self, TypeVar
 
 from zeek_bridge.cluster.extras import require
 from zeek_bridge.cluster.topics import Topic, read_properties
-from zeek_bridge.drivers.feed import Feed
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.model import Model
-from zeek_bridge.sensors.conn import ConnParser
-from zeek_bridge.sensors.eve import EveParser
-from zeek_bridge.sensors.logs import conn_logs, eve_logs
-from zeek_bridge.sensors.schema import Batch, Source
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.logs.schema import Batch, Source
+from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.model.version import Model
+from zeek_bridge.service.feed import Feed
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings, is_topic
 from zeek_bridge.store.folder import StateFolder
 

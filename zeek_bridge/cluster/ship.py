@@ -15,10 +15,10 @@ from typing import NamedTuple
 from zeek_bridge.cluster.kafka import Undelivered, Writer
 from zeek_bridge.cluster.topics import LINES_BYTES, MAX_SENSOR_BYTES, Topic, as_messages, read_properties
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.complaints import Complaints
-from zeek_bridge.sensors.follower import Follower
-from zeek_bridge.sensors.heads import CONN, EVE, Kind
-from zeek_bridge.sensors.schema import Positions
+from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.schema import Positions
+from zeek_bridge.logs.tail.follower import Follower
+from zeek_bridge.logs.tail.heads import CONN, EVE, Kind
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.positions import PositionTable

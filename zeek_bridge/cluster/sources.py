@@ -10,7 +10,7 @@ from zeek_bridge.cluster.reader import Reader
 from zeek_bridge.cluster.topics import FOREIGN_KEYS, as_blocks, sensor_name
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import MAX_SENSORS
-from zeek_bridge.sensors.schema import B_co, Source
+from zeek_bridge.logs.schema import B_co, Source
 
 MAX_KEYS = 4 * MAX_SENSORS  # Leaves room for sensors that come and go.
 

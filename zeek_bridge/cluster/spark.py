@@ -17,12 +17,12 @@ from zeek_bridge.cluster.executor import OUTPUT, Task
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.topics import FOREIGN_KEYS, MAX_SENSOR_BYTES, Topic, read_properties
 from zeek_bridge.cluster.trainer import train
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import MAX_SENSORS
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.method import Map
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
+from zeek_bridge.training.method import Map
 
 log = logging.getLogger(__name__)
 

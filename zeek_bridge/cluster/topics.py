@@ -11,8 +11,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.blocks import BLOCK_BYTES, Block
-from zeek_bridge.sensors.header import Header
+from zeek_bridge.logs.parse.header import Header
+from zeek_bridge.logs.tail.blocks import BLOCK_BYTES, Block
 
 MAX_SENSOR_BYTES = 255
 LINES_BYTES = 900_000  # In a message. With a header, that is within the million that brokers take by default.

@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from zeek_bridge.cluster.parcels import MAX_PARCELS, Depot
+from zeek_bridge.cluster.evidence_batches import MAX_PARCELS, Depot
 from zeek_bridge.cluster.registry import Registry
-from zeek_bridge.drivers.session import Session
 from zeek_bridge.labels.matching import WAITING, Matcher
-from zeek_bridge.pipeline import Pipeline
+from zeek_bridge.pipeline.sensor import Pipeline
+from zeek_bridge.service.session import Session
 
 SOURCE = "parcels"  # The names of those taken are positions, which commit with the evidence.
 
@@ -48,8 +48,8 @@ def _take_in(pipeline: Pipeline, depot: Depot, names: list[str]) -> float:
         if parcel is None:
             pipeline.counts.update(files_damaged=1)
             continue
-        pipeline.learner.keeper.add_sample(parcel.sample)
-        pipeline.learner.keeper.add_hits(parcel.hits)
+        pipeline.learner.buffer.add_sample(parcel.sample)
+        pipeline.learner.buffer.add_hits(parcel.hits)
         pipeline.counts.update(parcel.counts)
         pipeline.outages.pulses[parcel.sensor], waiting[parcel.sensor] = parcel.pulse, parcel.waiting
         periods[parcel.sensor] += parcel.periods

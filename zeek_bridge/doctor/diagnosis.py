@@ -12,9 +12,9 @@ from zeek_bridge.doctor.places import SURICATA, ZEEK, Sensor
 from zeek_bridge.doctor.sample import MAX_FILES, Sample, read_sample
 from zeek_bridge.errors import UserError
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.sensors.conn import ConnParser
-from zeek_bridge.sensors.discovery import is_pipe
-from zeek_bridge.sensors.eve import EveParser
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.logs.tail.discovery import is_pipe
 from zeek_bridge.settings import Settings, is_topic
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.doctor.sample import Sample
-from zeek_bridge.sensors.schema import Batch
+from zeek_bridge.logs.schema import Batch
 
 MAX_BAD_SHARE = 0.01
 MIN_FLOWS = 100  # Among fewer, a field may be unset by chance.

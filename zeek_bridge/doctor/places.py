@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zeek_bridge.doctor.access import first_barrier
-from zeek_bridge.sensors.discovery import Discovery, fixed_folder
-from zeek_bridge.sensors.heads import CONN, EVE, Kind
+from zeek_bridge.logs.tail.discovery import Discovery, fixed_folder
+from zeek_bridge.logs.tail.heads import CONN, EVE, Kind
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.blocks import Block
-from zeek_bridge.sensors.content import Content, Plain, content_of
-from zeek_bridge.sensors.header import Header
-from zeek_bridge.sensors.heads import Head, Kind, read_head
+from zeek_bridge.logs.parse.header import Header
+from zeek_bridge.logs.tail.blocks import Block
+from zeek_bridge.logs.tail.content import Content, Plain, content_of
+from zeek_bridge.logs.tail.heads import Head, Kind, read_head
 
 SAMPLE_BYTES = 32 << 20  # Of each kind of log.
 MAX_LOGS = 24

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ByteSize
 
 from zeek_bridge.doctor.places import absolute
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.discovery import STDIN
+from zeek_bridge.logs.tail.discovery import STDIN
 from zeek_bridge.settings import PREFIX, Settings, is_topic, seconds
 
 _HEADING = f"""\

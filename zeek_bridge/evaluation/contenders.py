@@ -10,8 +10,8 @@ from zeek_bridge.evaluation.costs import Ledger, MeteredPipeline
 from zeek_bridge.evaluation.sources import Step
 from zeek_bridge.evaluation.tally import HOUR_S, Tally, is_scored
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.verdicts import ATTACK, NORMAL, Scores
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, Scores
+from zeek_bridge.model.version import Model
 from zeek_bridge.settings import Settings
 
 MAX_ALERTED_HOSTS = 2_000_000

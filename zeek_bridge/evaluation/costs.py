@@ -12,16 +12,16 @@ import polars as pl
 
 from zeek_bridge.evaluation.tally import HOUR_S, Figures, share
 from zeek_bridge.evaluation.traffic import DAY
+from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.learning.keeper import Keeper
-from zeek_bridge.pipeline import Pipeline
+from zeek_bridge.pipeline.sensor import Pipeline
 from zeek_bridge.settings import Settings
 
 Ledger = dict[float, Counter[str]]  # By hour.
 
 
-class _MeteredKeeper(Keeper):
+class _MeteredKeeper(EvidenceBuffer):
     def __init__(self, billed: Callable[[], AbstractContextManager[None]]) -> None:
         super().__init__()
         self._billed = billed
@@ -45,7 +45,7 @@ class MeteredPipeline(Pipeline):
         self._is_billing = False
         self._young: deque[tuple[float, int]] = deque()  # Period ends within a day, and the flows by then.
         self._day_old_until, self._day_old, self._day_old_kept = -float("inf"), 0, 0
-        self.learner.keeper = _MeteredKeeper(self._billed)
+        self.learner.buffer = _MeteredKeeper(self._billed)
 
     def kept_share(self) -> float | None:
         """Of the flows that have become a day old, the share that was still kept then."""
@@ -58,7 +58,7 @@ class MeteredPipeline(Pipeline):
         self._labels_booked = self.counts["labels"]
         for _, update in self.updates:
             entry.update(updates=1, updates_failed=update.failed, learning_cpu_s=update.cpu_s)
-        tables = chain(*self.learner.keeper.unmerged().values())
+        tables = chain(*self.learner.buffer.unmerged().values())
         entry["bytes_stored"] = max(entry["bytes_stored"], sum(table.estimated_size() for table in tables))
         self.updates.clear()
         self.periods.clear()

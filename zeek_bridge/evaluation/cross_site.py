@@ -15,12 +15,12 @@ from zeek_bridge.evaluation.tally import figures, share
 from zeek_bridge.evaluation.teacher import Teacher
 from zeek_bridge.evaluation.traffic import DAY
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.learning.guests.candidates import Contest, f1, hold_contest
-from zeek_bridge.learning.guests.guest import MAX_GUESTS, Guest, say_of
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.papers.examples import Examples
-from zeek_bridge.learning.verdicts import ATTACK
+from zeek_bridge.model.imported import MAX_GUESTS, ImportedMember, say_of
+from zeek_bridge.model.verdicts import ATTACK
+from zeek_bridge.model.version import Model
 from zeek_bridge.settings import Settings
+from zeek_bridge.training.imported.candidates import Contest, f1, hold_contest
+from zeek_bridge.training.papers.examples import Examples
 
 FORMAT = 1  # Of the results.
 MAX_FLOWS = 200_000  # Held of each site, drawn by their hash, so that two sites hold the same shared flows.
@@ -97,7 +97,9 @@ def cross_site(paths: Sequence[Path], settings: Settings, seed: int = 0) -> dict
     }
 
 
-def first_day(traffic: Traffic, guests: tuple[Guest, ...], settings: Settings) -> dict[str, Any] | None:
+def first_day(
+    traffic: Traffic, guests: tuple[ImportedMember, ...], settings: Settings
+) -> dict[str, Any] | None:
     """The real pipeline from its first flow, with and without the guests. None for flows without times."""
     if not traffic.timed:
         return None
@@ -130,7 +132,7 @@ def _contest(name: str, examples: Examples, seed: int) -> Contest:
         raise UserError(f"{name}: {error}") from error
 
 
-def _vote(guests: tuple[Guest, ...], test: Examples) -> dict[str, float | None]:
+def _vote(guests: tuple[ImportedMember, ...], test: Examples) -> dict[str, float | None]:
     scores = Model.of_guests(guests).score(test.codes, np.zeros(len(test.codes), np.uint64))
     return _cell(scores.verdicts == ATTACK, test)
 

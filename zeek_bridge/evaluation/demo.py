@@ -4,11 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
-from zeek_bridge.drivers.replay import OnProgress, VerdictFile, replay
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
 from zeek_bridge.evaluation.tally import Figures
 from zeek_bridge.incidents.store import Incident, incident_counts, list_incidents
+from zeek_bridge.service.replay import OnProgress, VerdictFile, replay
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
 

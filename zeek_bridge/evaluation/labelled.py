@@ -13,12 +13,12 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import DAY, START, TRUTH
 from zeek_bridge.evaluation.traffic.hosts import Hosts, spell
 from zeek_bridge.evaluation.truth import as_label
-from zeek_bridge.sensors.conn import ConnParser, conform
-from zeek_bridge.sensors.follower import Follower
-from zeek_bridge.sensors.header import Header
-from zeek_bridge.sensors.heads import CONN
-from zeek_bridge.sensors.lines import split_lines
-from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP
+from zeek_bridge.logs.parse.conn import ConnParser, conform
+from zeek_bridge.logs.parse.header import Header
+from zeek_bridge.logs.parse.lines import split_lines
+from zeek_bridge.logs.schema import ICMP, ICMP6, TCP
+from zeek_bridge.logs.tail.follower import Follower
+from zeek_bridge.logs.tail.heads import CONN
 
 TRAINING_SHARE = 0.7
 HELD_OUT_AT = START + 100 * DAY  # Late enough for every label of the training part to have fallen due.

@@ -18,7 +18,7 @@ from zeek_bridge.evaluation.tally import HOUR_S, UNJUDGED, is_scored
 from zeek_bridge.evaluation.teacher import by_lot
 from zeek_bridge.features.observer import OBSERVED, feature_codes
 from zeek_bridge.features.table import FEATURES, Codes
-from zeek_bridge.learning.streams import KINDS, StreamLearner
+from zeek_bridge.training.streams import KINDS, StreamLearner
 
 MAX_TRAINING = 2000  # Flows of each class, in each training.
 MAX_JUDGED = 30_000  # Of more flows than this, a random share is judged.

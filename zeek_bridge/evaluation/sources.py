@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.clock import Clock
-from zeek_bridge.drivers.match import match_logs
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.labelled import (
     TRAINING_SHARE,
@@ -23,8 +22,9 @@ from zeek_bridge.evaluation.teacher import Drawing, Teacher
 from zeek_bridge.evaluation.traffic import Chunk, World
 from zeek_bridge.evaluation.truth import read_truth
 from zeek_bridge.features.observer import Observations, Observer
-from zeek_bridge.sensors.logs import conn_logs, eve_logs
-from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, EveBatch, Source
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, EveBatch, Source
+from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.service.match import match_logs
 from zeek_bridge.settings import Settings
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.evaluation.sources import Step
-from zeek_bridge.learning.verdicts import ATTACK, REJECTED, Scores
+from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 
 HOUR_S = 3600
 UNJUDGED = 255  # In place of a verdict, for a flow that a contender passed over.

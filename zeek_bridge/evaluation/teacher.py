@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 import polars as pl
 
-from zeek_bridge.sensors.schema import ALERTS
+from zeek_bridge.logs.schema import ALERTS
 
 WINDOW_S = 600
 REMEMBERED_WINDOWS = 500_000

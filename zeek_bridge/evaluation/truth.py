@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import TRUTH
-from zeek_bridge.sensors.content import GZIP_MAGIC
+from zeek_bridge.logs.tail.content import GZIP_MAGIC
 
 HEAD_BYTES = 1 << 16  # The header must be within this.
 MAX_FAMILIES = 1000

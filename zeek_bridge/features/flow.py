@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
-from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
+from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 # For logs that do not say what is local. Zeek's own default is wider: it takes in the carrier, benchmark and
 # documentation ranges, which anonymised logs use for the Internet.

@@ -11,7 +11,7 @@ from zeek_bridge.features.context import SLOTS, Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
 from zeek_bridge.features.table import FEATURES, RECORD, Codes
-from zeek_bridge.sensors.schema import FLOWS, extended
+from zeek_bridge.logs.schema import FLOWS, extended
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest loses its context.
 FULL_SENSORS = 4  # More sensors than this share the memory that so many would take.

@@ -14,7 +14,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.sensors.schema import TCP, UDP
+from zeek_bridge.logs.schema import TCP, UDP
 
 MAX_ENTRIES, MAX_REASON = 500, 500
 

@@ -8,8 +8,8 @@ from ipaddress import ip_address
 from typing import Any
 
 from zeek_bridge.incidents.ranking import CRITICAL, HIGH, LEVELS
-from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
-from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
+from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 FORMAT = 1
 # For each level, one where only the model saw the incident, then one where Suricata also alerted.

@@ -14,7 +14,7 @@ from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.incidents import allowlist
 from zeek_bridge.incidents.samples import as_json, from_json
 from zeek_bridge.labels.sheets import sheet_rows
-from zeek_bridge.learning.method import RULINGS, Guidance
+from zeek_bridge.training.method import ANALYST_LABELS, Guidance
 
 MAX_LABELS = 50_000
 
@@ -109,7 +109,7 @@ def guidance(db: sqlite3.Connection) -> Guidance:
         return Guidance()
     attack = [row["label"] == "attack" for row in labels for _ in range(row["flows"].count("\n") + 1)]
     flows = from_json((row["flows"] for row in labels), OBSERVED)
-    rulings = flows.with_columns(pl.Series("attack", attack, RULINGS["attack"]))
+    rulings = flows.with_columns(pl.Series("attack", attack, ANALYST_LABELS["attack"]))
     ids = [row["id"] for row in labels], [entry.id for entry in unlearned]
     return Guidance(
         rulings.unique("uid", keep="first", maintain_order=True),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.sensors.schema import extended
+from zeek_bridge.logs.schema import extended
 
 # A sample flow, with the model version that judged it, and its place among its incident's samples.
 SAMPLES = extended(OBSERVED, model_version=pl.Int64, place=pl.Int64)

@@ -16,7 +16,7 @@ from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.ranking import DAY_S, pattern
-from zeek_bridge.learning.verdicts import ATTACK, Scores
+from zeek_bridge.model.verdicts import ATTACK, Scores
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from zeek_bridge.features.table import INDEX
 from zeek_bridge.labels.dates import Dates
 from zeek_bridge.labels.matching import MATCHES, NO_MATCHES
 from zeek_bridge.labels.sheets import sheet_rows
-from zeek_bridge.sensors.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
 
 SIGNATURE_ID, SIGNATURE = OWN_SIGNATURE_IDS[0] - 1, "Listed hostile address"
 MAX_HOST_BITS = {4: 24, 6: 112}  # No wider network is all hostile.

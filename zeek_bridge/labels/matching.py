@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
-from zeek_bridge.sensors.schema import extended
+from zeek_bridge.logs.schema import extended
 
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
 FLOW_TIMEOUT_S = 900  # Suricata stamps what it finds in an idle flow with the time that it gave up on it.

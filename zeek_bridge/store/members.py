@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.learning.guests.guest import MAX_GUESTS, Guest
-from zeek_bridge.learning.model import Model
-from zeek_bridge.learning.trees import TreeSum
+from zeek_bridge.model.imported import MAX_GUESTS, ImportedMember
+from zeek_bridge.model.trees import TreeSum
+from zeek_bridge.model.version import Model
 from zeek_bridge.store.folder import durable_file
 from zeek_bridge.store.models import read_model, write_model
 
@@ -17,7 +17,7 @@ MAX_BYTES, MAX_TREES = 2 << 20, 64
 MAX_NAME = 60
 
 
-def write_member(guest: Guest, path: Path) -> None:
+def write_member(guest: ImportedMember, path: Path) -> None:
     try:
         with durable_file(path) as file:
             write_model(Model.of_guests((guest,)), file)
@@ -34,14 +34,14 @@ def member_bytes(path: Path) -> bytes:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
 
 
-def read_members(files: Iterable[tuple[bytes, Path]]) -> tuple[Guest, ...]:
+def read_members(files: Iterable[tuple[bytes, Path]]) -> tuple[ImportedMember, ...]:
     guests = tuple(read_member(*file) for file in files)
     if len({guest.name for guest in guests}) < len(guests) or len(guests) > MAX_GUESTS:
         raise UserError(f"import at most {MAX_GUESTS} files, each by another name")
     return guests
 
 
-def read_member(data: bytes, path: Path) -> Guest:
+def read_member(data: bytes, path: Path) -> ImportedMember:
     """It is named after its file, and starts with the usual say whatever the file claims."""
     foreign = UserError(f"{path} is not a member file, as `models --export` writes")
     too_large = UserError(f"{path} exceeds a member's limits: {MAX_BYTES >> 20} MB, {MAX_TREES} trees")
@@ -59,4 +59,4 @@ def read_member(data: bytes, path: Path) -> Guest:
     kind, classifier, _ = model.guests[0]
     if isinstance(classifier, TreeSum) and len(classifier.roots) > MAX_TREES:
         raise too_large
-    return Guest(f"{path.stem[:MAX_NAME]} ({kind[:MAX_NAME]})", classifier)
+    return ImportedMember(f"{path.stem[:MAX_NAME]} ({kind[:MAX_NAME]})", classifier)

@@ -11,13 +11,13 @@ import numpy as np
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FLOW_WIDTH
-from zeek_bridge.learning.bayes import BayesLeaves
-from zeek_bridge.learning.guests.guest import Guest
-from zeek_bridge.learning.guests.perceptron import Perceptron
-from zeek_bridge.learning.likeness import Precedents
-from zeek_bridge.learning.model import BEHAVIOUR_CELLS, KEPT_VERSIONS, Gate, Members, Model
-from zeek_bridge.learning.trees import Trees, TreeSum, is_array
-from zeek_bridge.learning.verdicts import ATTACK, NORMAL
+from zeek_bridge.model.bayes import BayesLeaves
+from zeek_bridge.model.distance import Precedents
+from zeek_bridge.model.imported import ImportedMember
+from zeek_bridge.model.perceptron import Perceptron
+from zeek_bridge.model.trees import Trees, TreeSum, is_array
+from zeek_bridge.model.verdicts import ATTACK, NORMAL
+from zeek_bridge.model.version import BEHAVIOUR_CELLS, KEPT_VERSIONS, Gate, Members, Model
 from zeek_bridge.store.folder import StateFolder, durable_file
 
 FORMAT = 1
@@ -101,7 +101,7 @@ def _optional_parts(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
             filter(None, (part(TreeSum, f"detector{verdict}") for verdict in (NORMAL, ATTACK)))
         ),
         "guests": tuple(
-            Guest(
+            ImportedMember(
                 str(name), part(TreeSum, f"guest{number}") or part(Perceptron, f"guest{number}"), float(say)
             )
             for number, (name, say) in guests

@@ -8,9 +8,9 @@ from polars.testing import assert_frame_equal
 from zat.zeek_log_reader import ZeekLogReader
 
 from zeek_bridge.evaluation.traffic import TRUTH, append_eve, append_flows, busy, write_logs
-from zeek_bridge.sensors.conn import ConnParser
-from zeek_bridge.sensors.eve import EveParser
-from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, FLOWS
+from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from zeek_bridge.evaluation.traffic.behaviours import NTP
 from zeek_bridge.evaluation.traffic.hosts import Hosts
 from zeek_bridge.evaluation.traffic.streams import Stream
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, FLOWS
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS
 
 TUPLE = ["orig_h", "orig_p", "resp_h", "resp_p", "proto"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from zeek_bridge.sensors.schema import ICMP, TCP, UDP
+from zeek_bridge.logs.schema import ICMP, TCP, UDP
 
 
 class Outcome(NamedTuple):

@@ -12,7 +12,7 @@ import polars as pl
 from isal import igzip
 
 from zeek_bridge.evaluation.traffic.world import Chunk
-from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP, UDP
+from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 ZeekFormat = Literal["tsv", "json", "json-iso", "json-millis"]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zeek_bridge.evaluation.traffic.behaviours import OUTCOMES, Behaviour, Outcome, Spread
 from zeek_bridge.evaluation.traffic.hosts import IPV6, Hosts, trait
-from zeek_bridge.sensors.schema import ICMP, ICMP6, TCP
+from zeek_bridge.logs.schema import ICMP, ICMP6, TCP
 
 HOUR, DAY = 3600, 86_400
 SEGMENT_BYTES = 1400

@@ -14,7 +14,7 @@ import polars as pl
 from zeek_bridge.evaluation.traffic.behaviours import OUTCOMES
 from zeek_bridge.evaluation.traffic.hosts import spell
 from zeek_bridge.evaluation.traffic.streams import DAY, Columns, Sampler, Signature, Stream
-from zeek_bridge.sensors.schema import ACTIVITY, ALERTS, FLOWS, TCP
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS, TCP
 
 TRUTH = pl.Schema(
     {

@@ -1,0 +1,70 @@
+"""Evidence on its way from the scorers to the trainer, through shared storage."""
+
+import hashlib
+import logging
+from dataclasses import asdict, dataclass
+
+import polars as pl
+
+from zeek_bridge.cluster import bundles
+from zeek_bridge.cluster.shared import SharedFolder
+from zeek_bridge.evidence.tables import HITS, SAMPLE
+from zeek_bridge.labels.matching import WAITING
+from zeek_bridge.labels.outages import Pulse
+
+log = logging.getLogger(__name__)
+
+MAX_PARCELS = 10_000  # While no trainer takes them, the oldest make room.
+MAX_PARCEL_BYTES = 512 << 20
+
+_TABLES = {"sample": SAMPLE, "hits": HITS, "waiting": WAITING}
+
+
+@dataclass(frozen=True)
+class EvidenceBatch:
+    """What one sensor has kept since its last parcel."""
+
+    sensor: str
+    log_time: float
+    periods: int  # How many it covers.
+    counts: dict[str, int]  # Of those periods.
+    pulse: Pulse
+    sample: pl.DataFrame
+    hits: pl.DataFrame
+    waiting: pl.DataFrame  # Alerts whose flows may be in earlier parcels.
+
+    @property
+    def name(self) -> str:
+        """The same when a batch is scored again, and in order of time."""
+        identity = f"{self.sensor} {self.log_time} {self.counts.get('flows_read')}"
+        return f"{self.log_time:012.0f}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.zip"
+
+
+class Depot:
+    def __init__(self, location: str) -> None:
+        self._folder = SharedFolder(location, "evidence")
+
+    def names(self) -> list[str]:
+        return [name for name in self._folder.names() if name.endswith(".zip")]
+
+    def leave(self, parcel: EvidenceBatch) -> None:
+        facts = {name: value for name, value in vars(parcel).items() if name not in _TABLES}
+        tables = {name: getattr(parcel, name) for name in _TABLES}
+        self._folder.add(parcel.name, bundles.pack(facts | {"pulse": asdict(parcel.pulse)}, tables))
+        for name in self.names()[:-MAX_PARCELS]:
+            log.warning("%s is full, so %s is dropped; is the training job running?", self._folder, name)
+            self.remove(name)
+
+    def fetch(self, name: str) -> EvidenceBatch | None:
+        """None if it is damaged."""
+        try:
+            facts, tables = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES))
+            if {table: rows.schema for table, rows in tables.items()} != _TABLES:
+                raise ValueError("its tables have the wrong columns")
+            return EvidenceBatch(pulse=Pulse(**facts.pop("pulse")), **facts, **tables)
+        except (*bundles.DAMAGE, FileNotFoundError, TypeError) as error:
+            log.error("%s in %s is damaged, and is skipped: %s", name, self._folder, error)
+            return None
+
+    def remove(self, name: str) -> None:
+        self._folder.remove(name)

@@ -1,0 +1,1 @@
+"""The flows and labels that are kept for learning."""

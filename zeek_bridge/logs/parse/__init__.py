@@ -1,0 +1,1 @@
+"""Turns whole lines into columns."""

@@ -1,0 +1,226 @@
+"""Parses Suricata's EVE log: its alerts, and the signs that Suricata was running."""
+
+import json
+from contextlib import suppress
+from socket import AF_INET6, inet_ntop, inet_pton
+from typing import Any
+
+import polars as pl
+
+from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.parse.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL, number_in
+from zeek_bridge.logs.parse.jsonl import Path
+from zeek_bridge.logs.parse.lines import joined, one_record_a_line, split_lines
+from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted
+from zeek_bridge.logs.parse.times import iso_seconds
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, ICMP, ICMP6, TCP, UDP, EveBatch
+
+# Our incidents and exported rules. Learning from them would be learning from our own verdicts.
+OWN_SIGNATURE_IDS = range(1_990_000, 2_000_000)
+
+PROTOCOLS = {
+    "HOPOPT": 0, "ICMP": ICMP, "IGMP": 2, "IP-IN-IP": 4, "IPIP": 4, "TCP": TCP, "EGP": 8, "UDP": UDP,
+    "DCCP": 33, "IPV6": 41, "IPV6-ROUTE": 43, "IPV6-FRAG": 44, "RSVP": 46, "GRE": 47, "ESP": 50, "AH": 51,
+    "IPV6-ICMP": ICMP6, "IPV6-NONXT": 59, "IPV6-OPTS": 60, "EIGRP": 88, "OSPF": 89, "OSPFIGP": 89,
+    "PIM": 103, "VRRP": 112, "L2TP": 115, "SCTP": 132, "UDPLITE": 136,
+}  # fmt: skip
+
+_ICMP_PAIRS = {
+    ICMP: [(8, 0), (13, 14), (15, 16), (10, 9), (17, 18)],
+    ICMP6: [(128, 129), (130, 131), (133, 134), (135, 136), (139, 140), (144, 145)],
+}
+_ICMP_PARTNERS = {
+    proto * 256 + one: other
+    for proto, pairs in _ICMP_PAIRS.items()
+    for pair in pairs
+    for one, other in (pair, pair[::-1])
+}
+
+# Counters of `stats.capture`, under the names that most capture methods, DPDK and AF_XDP give them.
+_PACKETS, _DROPS = ("kernel_packets", "packets", "afxdp_packets"), ("kernel_drops", "rx_errors")
+
+_COLUMNS: dict[Path, dict[str, Any]] = {
+    (): {
+        **dict.fromkeys(["timestamp", "event_type", "src_ip", "dest_ip", "proto", "zeek_bridge"], pl.String),
+        **dict.fromkeys(["src_port", "dest_port"], pl.UInt16),
+        **dict.fromkeys(["icmp_type", "icmp_code"], pl.UInt8),
+    },
+    ("alert",): {
+        "signature_id": pl.Int64,
+        "signature": pl.String,
+        "category": pl.String,
+        "severity": pl.UInt8,
+    },
+}
+_WANTED = {
+    **{
+        key: Wanted(dtype(), [(*parent, key)])
+        for parent in _COLUMNS
+        for key, dtype in _COLUMNS[parent].items()
+    },
+    "metadata": Wanted(VERBATIM, [("alert", "metadata")]),  # Its keys are the rule writer's choice.
+    "uptime": Wanted(pl.Int64(), [("stats", "uptime")]),
+    **{key: Wanted(pl.Int64(), [("stats", "capture", key)]) for key in _PACKETS + _DROPS},
+}
+_OPENING = '{"timestamp":"'
+_DEFAULT_SEVERITY = 3
+
+_TYPE = pl.col("event_type")
+_SIGNATURE_ID = pl.col("signature_id")
+_HAS_OUR_SIGNATURE = _SIGNATURE_ID.is_between(OWN_SIGNATURE_IDS[0], OWN_SIGNATURE_IDS[-1]).fill_null(False)
+_IS_SURICATAS = _TYPE.is_not_null() & pl.col("zeek_bridge").is_null() & ~_HAS_OUR_SIGNATURE
+_IS_ALERT = _TYPE == "alert"
+_IS_STATS = _TYPE == "stats"
+_IS_USABLE = ((pl.col("ts") >= 0) & (~_IS_ALERT | (_SIGNATURE_ID >= 0))).fill_null(False)
+
+# Alerts, stats, lines of unusual form and two lines of each minute: a small share of a full log.
+_MINUTE_TEXT = pl.col("line").cast(pl.Binary).bin.slice(len(_OPENING + "2024-05-"), len("01T14:00"))
+_MINUTE = _MINUTE_TEXT.bin.reinterpret(dtype=pl.UInt64)
+_IS_WORTH_DECODING = (
+    pl.col("line").str.contains(r'"event_type": ?"(?:alert|stats)"')
+    | ~pl.col("line").str.starts_with(_OPENING)
+    | ~pl.col("line").str.ends_with("}")
+    | _MINUTE.is_first_distinct()
+    | _MINUTE.is_last_distinct()  # When summer time ends, a minute comes twice.
+)
+
+
+class EveParser:
+    """Turns whole lines into alerts and activity. Our own output is passed over."""
+
+    def __init__(self, sensor: str = "") -> None:
+        name = pl.lit(sensor, pl.String).alias("sensor")
+        self._layout = Layout(_WANTED)
+        self._protocol = _protocol()
+        self._alert_columns = [name, *_alert_columns()]
+        self._report_columns = [name, *_report_columns()]
+        self._minute_columns = [name, *_minute_columns()]
+        self._complaints = Complaints()
+
+    def parse(self, *blocks: bytes) -> EveBatch:
+        """Several blocks make one batch, at the cost of one."""
+        records = Records([_worth_decoding(one_record_a_line(block)) for block in blocks], self._layout)
+        events = records.frame.select_seq(map(_as_wanted, records.frame))
+        events = events.with_columns(ts=iso_seconds(events["timestamp"]))
+        is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
+
+        bad = pl.concat([records.broken, records.lines(is_theirs & ~usable)])
+        if count := len(bad):
+            self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", bad[0])
+        events = events.filter(is_theirs & usable)
+        return EveBatch(self._alerts(events.filter(_IS_ALERT)), self._activity(events), bad_lines=count)
+
+    def _alerts(self, records: pl.DataFrame) -> pl.DataFrame:
+        if records.is_empty():
+            return ALERTS.to_frame()
+        alerts = records.with_columns(self._protocol).select(self._alert_columns)
+        return alerts.with_columns(
+            _shorten_ipv6(alerts["src_ip"]),
+            _shorten_ipv6(alerts["dest_ip"]),
+            _metadata(alerts["metadata"]),
+        )
+
+    def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
+        minutes = events.select(self._minute_columns)
+        reports = events.filter(_IS_STATS).select(self._report_columns)
+        return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
+
+
+def _worth_decoding(block: bytes) -> bytes:
+    lines = split_lines(block).to_frame()
+    worth = lines.select((pl.col("line") != "") & _IS_WORTH_DECODING).to_series()
+    return block if worth.all() else joined(lines.to_series().filter(worth))
+
+
+def _as_wanted(found: pl.Series) -> pl.Expr:
+    column, wanted = pl.col(found.name), _WANTED[found.name].dtype
+    if not wanted.is_numeric():
+        return pl.when(column != "").then(column)
+    return number_in(column, wanted) if found.dtype == pl.String else column.cast(wanted, strict=False)
+
+
+def _minute_columns() -> list[pl.Expr]:
+    starts = (pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64)
+    return [starts, *(pl.lit(None, pl.Int64).alias(name) for name in ("uptime", "packets", "drops"))]
+
+
+def _report_columns() -> list[pl.Expr]:
+    counters = {
+        "uptime": pl.col("uptime"),
+        "packets": pl.coalesce(_PACKETS),
+        "drops": pl.coalesce(_DROPS),
+    }
+    return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
+
+
+def _protocol() -> pl.Expr:
+    name = pl.col("proto").str.to_uppercase()
+    return pl.coalesce(
+        name.replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8),
+        name.cast(pl.UInt8, strict=False),
+        pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
+    )
+
+
+def _alert_columns() -> list[pl.Expr]:
+    proto, icmp_type = pl.col("proto"), pl.col("icmp_type")
+    partner = (proto.cast(pl.Int32) * 256 + icmp_type).replace_strict(
+        _ICMP_PARTNERS, default=pl.col("icmp_code"), return_dtype=pl.UInt8
+    )
+
+    def port(name: str, of_icmp: pl.Expr) -> pl.Expr:
+        # Zeek knows the ports of TCP and UDP only, so SCTP's are 0 too.
+        number = pl.when(proto.is_in([ICMP, ICMP6])).then(of_icmp).when(proto.is_in([TCP, UDP])).then(name)
+        return number.fill_null(0).cast(pl.UInt16).alias(name)
+
+    return [
+        pl.col("ts"),
+        pl.col("src_ip").str.head(MAX_TEXT_BYTES),
+        port("src_port", icmp_type),
+        pl.col("dest_ip").str.head(MAX_TEXT_BYTES),
+        port("dest_port", partner),
+        proto,
+        pl.col("signature_id"),
+        pl.col("signature", "category").fill_null("").str.head(MAX_TEXT_BYTES),
+        pl.col("severity").fill_null(_DEFAULT_SEVERITY),
+        pl.col("metadata").fill_null("{}"),
+    ]
+
+
+def _shorten_ipv6(addresses: pl.Series) -> pl.Series:
+    written_out = addresses.filter(addresses.str.contains(":", literal=True)).unique()
+    if written_out.is_empty():
+        return addresses
+    return addresses.replace(
+        written_out, pl.Series(list(map(_as_zeek_spells, written_out.to_list())), dtype=pl.String)
+    )
+
+
+def _as_zeek_spells(text: str) -> str | None:
+    try:
+        short = inet_ntop(AF_INET6, inet_pton(AF_INET6, text))
+    except (OSError, ValueError):
+        return None
+    return short.removeprefix("::ffff:") if "." in short else short
+
+
+def _metadata(objects: pl.Series) -> pl.Series:
+    """Decodes each rule's metadata once, however many alerts the rule raised."""
+    distinct = objects.unique()
+    pairs = pl.Series("metadata", [_pairs_as_json(text) for text in distinct]).str.json_decode(
+        ALERTS["metadata"]
+    )
+    return pairs.gather(objects.replace_strict(distinct, pl.int_range(len(distinct), eager=True)))
+
+
+def _pairs_as_json(text: str) -> str:
+    """The "key=value" list of a metadata object. polars builds lists much faster from JSON."""
+    metadata = None
+    with suppress(ValueError, RecursionError):  # A string comes unquoted.
+        metadata = json.loads(text)
+    pairs = [
+        f"{key}={value}".encode(errors="replace").decode()  # JSON can spell half a character.
+        for key, values in (metadata.items() if isinstance(metadata, dict) else ())
+        for value in (values if isinstance(values, list) else [values])
+    ]
+    return json.dumps(pairs)

@@ -1,0 +1,182 @@
+"""Turns lines of TSV or JSON into columns.
+
+Logs are far more regular than general readers can count on. polars' take three times as long over either
+kind, which would be half of a replay's work.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import nanoarrow as na
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.instructions import SPAN_BYTES
+from zeek_bridge.logs.parse import cells, jsonl, tsv
+from zeek_bridge.logs.parse.cells import NEWLINE, SPARE_WORDS, Fields, Offsets, Text, Words
+from zeek_bridge.logs.parse.lines import as_utf8, split_lines
+
+# Each column takes a pass over the text, which is therefore read in stretches that stay in the cache.
+STRETCH_BYTES = 1 << 18
+
+_STRING, _INTEGER, _FLOAT = map(na.c_schema, (na.string_view(), na.int64(), na.float64()))
+
+
+class Column(NamedTuple):
+    field: int
+    dtype: pl.DataType
+
+
+class _Sheet(NamedTuple):
+    """What the kernel is to read, and room for it. Texts and numbers each have a row for each column."""
+
+    text_fields: NDArray[np.int64]
+    views: Words
+    store: Words
+    number_fields: NDArray[np.int64]
+    are_floats: NDArray[np.bool_]
+    numbers: NDArray[np.int64]
+    present: NDArray[np.bool_]
+    are_plain: NDArray[np.bool_]
+    lines: Offsets  # Where each row starts and stops.
+
+    @classmethod
+    def blank(cls, texts: list[Column], numbers: list[Column], rows: int, text_bytes: int) -> "_Sheet":
+        return cls(
+            np.array([column.field for column in texts], np.int64),
+            np.empty((len(texts), 2 * rows), np.uint64),
+            np.empty(text_bytes // 6 + SPARE_WORDS, np.uint64),  # At worst, 18 bytes take three words.
+            np.array([column.field for column in numbers], np.int64),
+            np.array([column.dtype.is_float() for column in numbers], np.bool_),
+            np.empty((len(numbers), rows), np.int64),
+            np.empty((len(numbers), rows), np.bool_),
+            np.ones(len(numbers), np.bool_),
+            np.empty((rows, 2), np.int32),
+        )
+
+    def columns(self, rows: int, stored: int) -> Iterator[pl.Series | None]:
+        """The texts, then the numbers; None for numbers that were not all plain."""
+
+        def series(kind: Any, *buffers: np.ndarray | None) -> pl.Series:
+            return pl.Series(na.c_array_from_buffers(kind, rows, buffers, validation_level="none"))
+
+        store, present = self.store[:stored].copy(), np.packbits(self.present, axis=1, bitorder="little")
+        for views in self.views:
+            yield series(_STRING, None, views, store, np.array([store.nbytes]))
+        for place, numbers in enumerate(self.numbers):
+            kind = _FLOAT if self.are_floats[place] else _INTEGER
+            yield series(kind, present[place], numbers) if self.are_plain[place] else None
+
+
+class Table:
+    """The lines that are rows of the `layout`, as a `frame` of texts, Int64 and Float64.
+
+    A missing text is empty. A column of numbers comes as text unless all are plain digits, with or without
+    a point, so that other spellings are for the caller to cast.
+    """
+
+    def __init__(
+        self, parts: Sequence[bytes], layout: tsv.Shape | jsonl.Keys, columns: Mapping[str, Column]
+    ) -> None:
+        self._parts, self._layout = [_as_lines(part) for part in parts if part], layout
+        found = self._read(columns)
+        if odd := {name: Column(columns[name].field, pl.String()) for name in columns if name not in found}:
+            found |= self._read(odd)
+        self.frame = pl.DataFrame([column.alias(name) for name, column in found.items()])
+
+    def lines(self) -> pl.Series:
+        """The line of each row."""
+        return self._lines_of(rows=True)
+
+    def strays(self) -> pl.Series:
+        """The lines that are no rows."""
+        if (self._lines[:, 1] - self._lines[:, 0]).sum() == sum(map(len, self._parts)):
+            return pl.Series("line", dtype=pl.String)
+        return self._lines_of(rows=False)
+
+    def _lines_of(self, *, rows: bool) -> pl.Series:
+        text = np.frombuffer(b"".join(part.data for part in self._parts), np.uint8)
+        lengths = np.diff(self._lines.ravel(), prepend=0, append=len(text))
+        return split_lines(text[np.repeat(np.arange(len(lengths)) % 2 == rows, lengths)].tobytes())
+
+    def _read(self, columns: Mapping[str, Column]) -> dict[str, pl.Series]:
+        layout = self._layout
+        if isinstance(layout, tsv.Shape):
+            shape, keys, least_bytes = layout, None, layout.width
+        else:
+            shape, keys, least_bytes = None, layout, jsonl.MIN_RECORD_BYTES
+        numbers = {name: column for name, column in columns.items() if column.dtype.is_numeric()}
+        texts = {name: column for name, column in columns.items() if name not in numbers}
+        room = sum(cells.most_rows(part, least_bytes) for part in self._parts)
+        sheet = _Sheet.blank([*texts.values()], [*numbers.values()], room, sum(map(len, self._parts)))
+        rows = stored = offset = 0
+        for part in self._parts:
+            rows, stored = _fill(sheet, rows, stored, part, offset, shape, keys)
+            offset += len(part)
+        self._lines = sheet.lines[:rows]
+        named = zip([*texts, *numbers], sheet.columns(rows, stored), strict=True)
+        return {name: column for name, column in named if column is not None}
+
+
+def _as_lines(part: bytes) -> Text:
+    """Valid UTF-8 that ends with a newline, as polars and the kernels take for granted."""
+    valid = as_utf8(part)
+    return np.frombuffer(valid if valid.endswith(b"\n") else valid + b"\n", np.uint8)
+
+
+@njit(cache=True, nogil=True)
+def _fill(
+    sheet: _Sheet,
+    rows: int,
+    stored: int,
+    part: Text,
+    offset: int,
+    shape: tsv.Shape | None,
+    keys: jsonl.Keys | None,
+) -> tuple[int, int]:
+    """Adds a part to the `rows` and words `stored` so far, and returns the new totals."""
+    start = 0
+    while start < len(part):
+        stop = min(start + STRETCH_BYTES, len(part))
+        while part[stop - 1] != NEWLINE:
+            stop += 1
+        text = _with_margins(part[start:stop])
+        if shape is not None:  # Settled when the kernel is compiled.
+            fields = tsv.split(text, shape)
+        if keys is not None:
+            fields = jsonl.split(text, keys)
+        stored = _add_rows(sheet, rows, stored, text, offset + start - SPAN_BYTES, fields)
+        start, rows = stop, rows + len(fields.after_line)
+    return rows, stored
+
+
+@njit(cache=True, nogil=True)
+def _with_margins(stretch: Text) -> Text:
+    text = np.empty(len(stretch) + 2 * SPAN_BYTES, np.uint8)
+    text[:SPAN_BYTES] = text[-SPAN_BYTES:] = 0
+    inside = text[SPAN_BYTES:]
+    for at in range(len(stretch)):
+        inside[at] = stretch[at]
+    return text
+
+
+@njit(cache=True, nogil=True)
+def _add_rows(sheet: _Sheet, rows: int, stored: int, text: Text, offset: int, fields: Fields) -> int:
+    count, lines = len(fields.after_line), sheet.lines[rows:]
+    for row in range(count):
+        lines[row, 0] = offset + fields.before_line[row] + 1
+        lines[row, 1] = offset + fields.after_line[row] + 1
+    for place, field in enumerate(sheet.text_fields):
+        before, after = fields.before[field, :count], fields.after[field, :count]
+        stored = cells.views(text, before, after, sheet.views[place, 2 * rows :], sheet.store, stored)
+    for place, field in enumerate(sheet.number_fields):
+        before, after = fields.before[field, :count], fields.after[field, :count]
+        numbers = sheet.numbers[place, rows : rows + count]
+        if sheet.are_floats[place]:
+            cells.decimals(text, before, after, numbers.view(np.float64))
+        else:
+            cells.integers(text, before, after, numbers)
+        sheet.are_plain[place] &= cells.mark_numbers(before, after, numbers, sheet.present[place, rows:])
+    return stored

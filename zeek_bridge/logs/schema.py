@@ -1,0 +1,179 @@
+"""What every source of flows and alerts delivers, whatever format it reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import polars as pl
+
+ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+
+# Columns down to `proto` are never null. In the others, null means that Zeek left the field unset.
+FLOWS = pl.Schema(
+    {
+        "sensor": pl.String,  # Empty unless several sensors feed one state.
+        "ts": pl.Float64,  # Epoch seconds of the first packet.
+        "uid": pl.String,
+        "orig_h": pl.String,  # IPv6 in the short form.
+        "orig_p": pl.UInt16,  # ICMP: the type.
+        "resp_h": pl.String,
+        "resp_p": pl.UInt16,  # ICMP: the partner type, or the code of a type without a partner.
+        "proto": pl.UInt8,  # The IP protocol number; 255 where the log does not give it.
+        "service": pl.String,
+        "duration": pl.Float64,
+        "orig_bytes": pl.Int64,
+        "resp_bytes": pl.Int64,
+        "conn_state": pl.String,
+        "local_orig": pl.Boolean,
+        "local_resp": pl.Boolean,
+        "history": pl.String,
+        "orig_pkts": pl.Int64,
+        "orig_ip_bytes": pl.Int64,
+        "resp_pkts": pl.Int64,
+        "resp_ip_bytes": pl.Int64,
+    }
+)
+
+# Endpoints are spelled as Zeek would spell them, ICMP "ports" included. They are the packet's, so the
+# source may be either side of the flow. Addresses are null for alerts on frames that are not IP.
+ALERTS = pl.Schema(
+    {  # type: ignore[arg-type]
+        "sensor": pl.String,
+        "ts": pl.Float64,  # Epoch seconds of the packet.
+        "src_ip": pl.String,
+        "src_port": pl.UInt16,  # 0 for protocols without ports.
+        "dest_ip": pl.String,
+        "dest_port": pl.UInt16,
+        "proto": pl.UInt8,
+        "signature_id": pl.Int64,
+        "signature": pl.String,
+        "category": pl.String,
+        "severity": pl.UInt8,
+        "metadata": pl.List(pl.String),  # "key=value" for each value of the rule's metadata.
+    }
+)
+
+# Signs that Suricata was running: a row for each `stats` record, and one with null counters for the
+# start of each minute that has events of any type.
+ACTIVITY = pl.Schema(
+    {
+        "sensor": pl.String,
+        "ts": pl.Float64,
+        "uptime": pl.Int64,
+        "packets": pl.Int64,  # Running totals since Suricata started; null outside live capture.
+        "drops": pl.Int64,
+    }
+)
+
+
+# What the dns, ssl and http logs say about a flow. The shared columns are as in FLOWS, and never null.
+# In the others, null means unset, or that this site does not log the field. Names are in lower case.
+_OF_FLOW = {name: FLOWS[name] for name in ("sensor", "ts", "uid", "orig_h", "orig_p", "resp_h", "resp_p")}
+
+DNS = pl.Schema(
+    {
+        **_OF_FLOW,
+        "query": pl.String,
+        "qtype": pl.String,  # Such as "A" or "TXT".
+        "rcode": pl.String,  # Such as "NOERROR" or "NXDOMAIN"; null if no reply came.
+        "answers": pl.String,  # Joined by commas.
+    }
+)
+
+SSL = pl.Schema(
+    {
+        **_OF_FLOW,
+        "version": pl.String,  # As Zeek spells it: "TLSv12".
+        "cipher": pl.String,
+        "curve": pl.String,
+        "server_name": pl.String,
+        "next_protocol": pl.String,
+        "resumed": pl.Boolean,
+        "established": pl.Boolean,
+        "certificate": pl.String,  # The server's own, as X509 names it.
+        "subject": pl.String,  # Of that certificate, where the ssl log has them.
+        "issuer": pl.String,
+        "ja3": pl.String,
+        "ja4": pl.String,
+    }
+)
+
+HTTP = pl.Schema(
+    {
+        **_OF_FLOW,
+        "method": pl.String,
+        "host": pl.String,  # Without a port.
+        "uri": pl.String,  # Without credentials or query values: "/find?page=&user=".
+        "has_referrer": pl.Boolean,
+        "user_agent": pl.String,
+        "request_bytes": pl.Int64,  # Of the bodies.
+        "response_bytes": pl.Int64,
+        "status": pl.UInt16,
+        "response_type": pl.String,  # The first MIME type of the reply.
+    }
+)
+
+X509 = pl.Schema(
+    {
+        "sensor": pl.String,
+        "ts": pl.Float64,
+        "certificate": pl.String,  # Its fingerprint or, before Zeek 4.1, its file id.
+        "subject": pl.String,
+        "issuer": pl.String,
+        "not_before": pl.Float64,
+        "not_after": pl.Float64,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Details:
+    """Rows of the logs that accompany the conn log. A log that a site lacks has none."""
+
+    dns: pl.DataFrame = field(default_factory=DNS.to_frame)
+    ssl: pl.DataFrame = field(default_factory=SSL.to_frame)
+    http: pl.DataFrame = field(default_factory=HTTP.to_frame)
+    x509: pl.DataFrame = field(default_factory=X509.to_frame)
+
+
+def extended(schema: pl.Schema, **columns: Any) -> pl.Schema:
+    return pl.Schema({**schema, **columns})
+
+
+# How far each file or partition has been read, as JSON values that only their source interprets.
+Positions = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """What one read produced. It is committed together with its positions, or not at all."""
+
+    positions: Positions = field(default_factory=dict)  # Only those that changed; None deletes one.
+    bad_lines: int = 0
+    gaps: int = 0  # Stretches of a log that were destroyed before they could be read.
+
+
+@dataclass(frozen=True)
+class FlowBatch(Batch):
+    flows: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class EveBatch(Batch):
+    alerts: pl.DataFrame
+    activity: pl.DataFrame = field(default_factory=ACTIVITY.to_frame)
+
+
+B_co = TypeVar("B_co", bound=Batch, covariant=True)
+
+
+class Source(Protocol[B_co]):
+    """Files or topics, read from given positions onwards."""
+
+    def read(self) -> B_co | None:
+        """The next batch, or None if there is nothing new. Never waits."""
+
+    def backlog_bytes(self) -> int:
+        """About how much has been written but not yet read."""
+
+    def close(self) -> None: ...

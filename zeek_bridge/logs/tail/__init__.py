@@ -1,0 +1,1 @@
+"""Finds logs, tells their copies apart and follows them through rotation."""

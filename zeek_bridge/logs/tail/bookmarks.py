@@ -1,0 +1,85 @@
+"""How far each log has been read: the table behind a file source's positions."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.logs.schema import Positions
+
+FORMAT = 1
+MAX_BOOKMARKS = 50_000
+_FORGOTTEN = "forgotten"
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    offset: int = 0  # In the unpacked text.
+    checksum: int = 0  # Of the text just before `offset`, which tells apart logs that only begin alike.
+    time: float = 0.0  # About when the records there were written.
+    header: str = ""  # The TSV header in force, if it is not the log's first.
+    skipping: bool = False  # Whether `offset` is inside a line that is too long.
+    torn: bool = False  # Whether the unfinished line at `offset` has been counted as bad.
+    unfinished: bool = False  # Whether more was to come, so that losing the log leaves a gap.
+    archive_bytes: int = 0  # The size of a gzip copy that has nothing more to give.
+
+
+_BLANK = asdict(Bookmark())
+
+
+class Bookmarks:
+    """Bookmarks by log. Positions under another prefix belong to another source and are left alone."""
+
+    def __init__(self, positions: Positions, prefix: str, limit: int = MAX_BOOKMARKS) -> None:
+        self._prefix = prefix
+        self._limit = limit
+        self._changes: dict[str, Any] = {}
+        stored = {
+            key[len(prefix) :]: dict(value)
+            for key, value in positions.items()
+            if key.startswith(prefix) and value
+        }
+        if any(value.pop("format") > FORMAT for value in stored.values()):
+            raise UserError("the log positions in this state were written by a newer zeek-bridge")
+        self._forgotten: list[float] = stored.pop(_FORGOTTEN, {}).get("times", [])
+        self.by_log = {log: Bookmark(**value) for log, value in stored.items()}
+
+    def get(self, log: str) -> Bookmark:
+        return self.by_log.get(log) or Bookmark()
+
+    def put(self, log: str, bookmark: Bookmark) -> None:
+        if bookmark != self.get(log):
+            self.by_log[log] = bookmark
+            self._store(log, {key: value for key, value in asdict(bookmark).items() if value != _BLANK[key]})
+
+    def was_forgotten(self, log: str, time: float) -> bool:
+        """Whether a log dates from the period whose bookmarks were evicted, and so counts as read."""
+        return (
+            bool(self._forgotten)
+            and log not in self.by_log
+            and self._forgotten[0] <= time <= self._forgotten[1]
+        )
+
+    def is_overfull(self) -> bool:
+        return len(self.by_log) > self._limit
+
+    def evict(self, start_times: Mapping[str, float]) -> None:
+        """Frees a tenth of the table: first the logs that are gone from `start_times`, then the oldest."""
+
+        def worth(log: str) -> tuple[bool, bool, float]:
+            return self.by_log[log].unfinished, log in start_times, self.by_log[log].time
+
+        for log in sorted(self.by_log, key=worth)[: len(self.by_log) - self._limit * 9 // 10]:
+            bookmark = self.by_log.pop(log)
+            self._changes[self._prefix + log] = None
+            if log in start_times:
+                times = [*self._forgotten, start_times[log], bookmark.time]
+                self._forgotten = [min(times), max(times)]
+                self._store(_FORGOTTEN, {"times": self._forgotten})
+
+    def take_changes(self) -> dict[str, Any]:
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def _store(self, key: str, value: dict[str, Any]) -> None:
+        self._changes[self._prefix + key] = {"format": FORMAT, **value}

@@ -1,0 +1,158 @@
+"""Keeps track of which files hold logs of one kind, and which of those have changed."""
+
+import errno
+import heapq
+import os
+import stat
+import time
+from collections.abc import Sequence
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.parse.header import Header
+from zeek_bridge.logs.tail.copies import Copy, Replaced
+from zeek_bridge.logs.tail.discovery import Discovery
+from zeek_bridge.logs.tail.heads import Kind
+
+SWEEP_S = 30  # How often every file is looked at. In between, only the active ones are.
+ACTIVE_FILES = 128
+MAX_OPEN_FILES = 128
+
+
+class Catalogue:
+    def __init__(self, kind: Kind, patterns: Sequence[str], *, follow: bool) -> None:
+        self._kind = kind
+        self._follow = follow
+        self._discovery = Discovery(patterns, kind.other_names, follow=follow)
+        self._named = self._discovery.named()
+        self._complaints = Complaints()
+        self._copies: dict[tuple[int, int], Copy] = {}  # By device and inode.
+        self._active: list[Copy] = []
+        self._open: dict[Copy, None] = {}  # Least recently read first.
+        self._next_sweep = 0.0
+        self._stale = False
+        self._starting = True
+        self.changed: set[Copy] = set()  # Copies that may have something new.
+        self.sweep()
+        self._starting = False
+
+    def logs(self) -> dict[str, float]:
+        """Every log that has a copy, with the time at which it starts."""
+        return {copy.log: copy.head.time for copy in self._copies.values() if copy.log and copy.head}
+
+    def poll(self) -> bool:
+        """Brings `changed` up to date, and says whether the set of files may be different."""
+        if self._follow:
+            for copy in {*self._active, *self._open}:
+                self._refresh(copy)
+            self._stale |= self._discovery.changed() or time.monotonic() > self._next_sweep
+        if stale := self._stale:
+            self.sweep()
+        return stale
+
+    def is_current(self) -> bool:
+        """False from when a file is found to have moved or been replaced until the next sweep."""
+        return not self._stale
+
+    def sweep(self) -> None:
+        self._stale, self._next_sweep = False, time.monotonic() + SWEEP_S
+        known, self._copies = self._copies, {_inode(copy.status): copy for copy in self._open}
+        for pattern, paths in self._discovery.find().items():
+            copies = [copy for path in paths if (copy := self._examine(path, known))]
+            # Just after a rotation, a folder's only log may be empty.
+            found = any(copy.is_wanted or not copy.status.st_size for copy in copies)
+            if self._starting and not self._follow and not found:
+                raise UserError(f"found no {self._kind.description} in {pattern}")
+        self.changed &= set(self._copies.values())
+        candidates = (copy for copy in self._copies.values() if copy.log or not copy.head)
+        self._active = heapq.nlargest(ACTIVE_FILES, candidates, key=lambda copy: copy.status.st_mtime)
+
+    def hold(self, copy: Copy) -> None:
+        """Notes that a copy is being read, and closes the idlest if too many are open."""
+        self._open.pop(copy, None)
+        self._open[copy] = None
+        if len(self._open) > MAX_OPEN_FILES:
+            self.release(next(iter(self._open)))
+
+    def release(self, copy: Copy) -> None:
+        self._open.pop(copy, None)
+        copy.close()
+
+    def discard(self, copy: Copy, error: OSError | Replaced) -> None:
+        """Forgets a file, so that the next sweep examines whatever is there afresh."""
+        self.release(copy)
+        self.changed.discard(copy)
+        if copy in self._active:
+            self._active.remove(copy)
+        if isinstance(error, FileNotFoundError | Replaced):
+            self._copies.pop(_inode(copy.status), None)
+            self._stale = True
+        else:  # The log is still there, and the next sweep tries it again.
+            self._unreadable(copy.path, error)
+
+    def close(self) -> None:
+        for copy in list(self._open):
+            self.release(copy)
+
+    def _refresh(self, copy: Copy) -> None:
+        version = copy.version
+        try:
+            copy.refresh()
+        except (OSError, Replaced) as error:
+            self.discard(copy, error)
+            return
+        if not copy.log:
+            self._stale |= copy.version != version
+        elif copy.version != copy.checked_version or (copy.content and copy.is_quiet):
+            self.changed.add(copy)
+
+    def _examine(self, path: str, known: dict[tuple[int, int], Copy]) -> Copy | None:
+        try:
+            status = os.stat(path)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode):
+                return None
+            copy = self._copies.get(_inode(status)) or known.get(_inode(status))
+            if not (copy and copy.may_have(status)):
+                copy = Copy(path, status)
+            copy.path, copy.status = path, status
+            if not copy.log and copy.version != copy.checked_version:
+                self._identify(copy)
+        except (FileNotFoundError, Replaced):
+            return None
+        except OSError as error:
+            self._unreadable(path, error)
+            return None
+        self._copies[_inode(status)] = copy
+        if copy.log and copy.version != copy.checked_version:
+            self.changed.add(copy)
+        return copy
+
+    def _identify(self, copy: Copy) -> None:
+        is_named = copy.path in self._named
+        text = copy.identify(finished=not self._follow, thorough=is_named)
+        header = copy.head.header if copy.head else Header().after(text[: text.rfind(b"\n") + 1])
+        copy.is_wanted = self._kind.shows_in(text, header) or (is_named and self._kind.may_follow(text))
+        if copy.is_wanted and copy.head:
+            copy.log = copy.head.fingerprint
+            return
+        copy.checked_version = copy.version
+        if copy.is_damaged:
+            self._unreadable(copy.path, OSError(errno.EIO, "its gzip data is damaged"))
+        elif is_named and not copy.is_wanted:
+            if not copy.head and self._kind.is_only_begun(text, header, growing=self._follow):
+                copy.is_wanted = True
+            elif self._starting:
+                raise UserError(self._kind.refusal(self._named[copy.path], text, header))
+            else:
+                self._complaints.warn(
+                    f"Passing over a file that is not a {self._kind.description}", copy.path
+                )
+
+    def _unreadable(self, path: str, error: OSError) -> None:
+        if self._starting and path in self._named:
+            raise UserError(f"cannot read {self._named[path]}: {error.strerror}") from error
+        self._complaints.warn(f"Cannot read a file ({error.strerror})", path)
+
+
+def _inode(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

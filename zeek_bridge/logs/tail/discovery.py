@@ -1,0 +1,194 @@
+"""Finds the files that patterns name, and notices cheaply when that may have changed."""
+
+import fnmatch
+import glob
+import heapq
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.logs.complaints import Complaints
+
+STDIN = "-"
+ACTIVE_FOLDERS = 32  # How many of the most recently changed folders each poll looks at.
+MAX_DEPTH = 32
+MTIME_RESOLUTION_NS = 2_000_000_000  # A folder can change again this soon and keep its modification time.
+
+_TWIN_PREFIX = "json_streaming_"  # That package writes every record a second time, beside the usual log.
+_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+_ANY_NAME = re.compile("")
+
+
+def is_glob(pattern: str) -> bool:
+    return glob.has_magic(pattern) and not os.path.lexists(pattern)
+
+
+def fixed_folder(pattern: str) -> Path:
+    """The deepest folder that a pattern names outright."""
+    path = Path(pattern).expanduser()
+    if is_glob(pattern):
+        return Path(*takewhile(lambda part: not is_glob(part), path.parent.parts))
+    return path if path.is_dir() else path.parent
+
+
+@dataclass(frozen=True)
+class _Listing:
+    version: tuple[int, int] | None  # Modification time and inode, or None if the folder is absent.
+    settled: bool
+    files: dict[str, int]  # Names and inodes.
+    folders: frozenset[str]
+
+
+class Discovery:
+    """A folder is listed again only when it has changed, so thousands of archives cost little."""
+
+    def __init__(self, patterns: Sequence[str], other_names: re.Pattern[str], *, follow: bool) -> None:
+        self._other_names = other_names
+        self._follow = follow
+        self._listings: dict[str, _Listing] = {}
+        self._visited: dict[str, _Listing] = {}
+        self._active: list[str] = []
+        self._twinned: set[str] = set()
+        self._complaints = Complaints()
+        self._patterns = {Path(pattern).expanduser().absolute(): pattern for pattern in patterns}
+        for path, pattern in self._patterns.items():
+            if follow and not os.path.lexists(folder := fixed_folder(pattern)):
+                raise UserError(f"cannot follow {pattern}: there is no folder {folder}")
+            if not follow and not is_glob(pattern) and not path.exists():
+                raise UserError(f"cannot read {pattern}: there is no such file or folder")
+
+    def named(self) -> dict[str, str]:
+        """The paths that were given as single files, each with the pattern as it was given."""
+        paths = self._patterns.items()
+        return {str(path): pattern for path, pattern in paths if not is_glob(pattern) and not path.is_dir()}
+
+    def find(self) -> dict[str, list[str]]:
+        """The files of each pattern."""
+        self._visited = {}
+        found = {pattern: list(self._files(path, pattern)) for path, pattern in self._patterns.items()}
+        self._listings = self._visited
+        self._twinned &= self._listings.keys()
+        recency = {folder: (seen.version or (time.time_ns(),))[0] for folder, seen in self._listings.items()}
+        roots = {str(fixed_folder(pattern).absolute()) for pattern in self._patterns.values()}
+        self._active = [
+            *{*heapq.nlargest(ACTIVE_FOLDERS, recency, key=recency.__getitem__), *roots} & {*recency}
+        ]
+        return found
+
+    def changed(self) -> bool:
+        """Whether an active folder has gained, lost or replaced an entry since the last call or `find`."""
+        changed = False
+        for folder in self._active:
+            before, now = self._listings[folder], self._list(folder)
+            changed |= now is not before and (now.files, now.folders) != (before.files, before.folders)
+        return changed
+
+    def _files(self, path: Path, pattern: str) -> Iterator[str]:
+        if is_glob(pattern):
+            root = fixed_folder(pattern).absolute()
+            yield from self._matches(str(root), path.relative_to(root).parts)
+        elif path.is_dir():
+            yield from self._matches(str(path), ("**",))
+            if self._follow:
+                yield from self._archives(path, _ANY_NAME)
+        else:
+            yield str(path)
+            if self._follow:
+                relatives = _rotated_names(path.name)
+                yield from self._files_in(str(path.parent), relatives)
+                yield from self._archives(path.parent, relatives)
+
+    def _archives(self, folder: Path, names: re.Pattern[str]) -> Iterator[str]:
+        """Wherever ZeekControl and Zeek's supervisor take the logs of a folder."""
+        places: list[tuple[Path, tuple[str, ...]]] = [(folder, ("log-queue",))]
+        if folder.name == "current":
+            places.append((folder.parent, (_DAY,)))
+            if folder.is_symlink():
+                spool = folder.resolve().parent
+                places += [
+                    (spool, ("logger*",)),
+                    (spool, ("log-queue",)),
+                    (spool, ("tmp", "post-terminate-*")),
+                ]
+        for root, parts in places:
+            folders = [str(root)]
+            for part in parts:
+                folders = [inner for outer in folders for inner in self._folders_in(outer, part)]
+            for place in folders:
+                yield from self._files_in(place, names)
+
+    def _matches(self, folder: str, parts: Sequence[str], depth: int = 0) -> Iterator[str]:
+        part, *rest = parts
+        if part == "**":
+            yield from self._matches(folder, rest, depth) if rest else self._files_in(folder, _ANY_NAME)
+            for inner in self._folders_in(folder, "*") if depth < MAX_DEPTH else ():
+                if not _leads_back(inner):
+                    yield from self._matches(inner, parts, depth + 1)
+            return
+        if not rest:
+            yield from self._files_in(folder, re.compile(fnmatch.translate(part)))
+        for inner in self._folders_in(folder, part):
+            yield from self._matches(inner, rest or ["**"], depth)
+
+    def _folders_in(self, folder: str, pattern: str) -> list[str]:
+        return [f"{folder}/{name}" for name in sorted(fnmatch.filter(self._list(folder).folders, pattern))]
+
+    def _files_in(self, folder: str, pattern: re.Pattern[str]) -> list[str]:
+        files = self._list(folder).files
+        names = [name for name in files if pattern.match(name)]
+        # This is remembered because conn.log is absent between a rotation and the next flow.
+        if any(name.removeprefix(_TWIN_PREFIX) in files for name in files if name.startswith(_TWIN_PREFIX)):
+            self._twinned.add(folder)
+        if folder in self._twinned and pattern.match("conn.log"):
+            names = [name for name in names if not name.startswith(_TWIN_PREFIX)]
+        return [f"{folder}/{name}" for name in names]
+
+    def _list(self, folder: str) -> _Listing:
+        listing = self._listings.get(folder)
+        try:
+            status = os.stat(folder)  # noqa: PTH116 (pathlib would triple the cost of a poll)
+            version = status.st_mtime_ns, status.st_ino
+            if listing is None or listing.version != version or not listing.settled:
+                settled = abs(time.time_ns() - status.st_mtime_ns) > MTIME_RESOLUTION_NS
+                with os.scandir(folder) as scan:
+                    entries = sorted((entry for entry in scan if entry.name[0] != "."), key=lambda e: e.name)
+                folders = frozenset(entry.name for entry in entries if os.path.isdir(entry))  # noqa: PTH112
+                files = {
+                    entry.name: entry.inode()
+                    for entry in entries
+                    if entry.name not in folders and not self._other_names.match(entry.name)
+                }
+                listing = _Listing(version, settled, files, folders)
+        except OSError as error:
+            if listing is None and not isinstance(error, FileNotFoundError):
+                self._complaints.warn(f"Cannot list a folder ({error.strerror})", folder)
+            listing = _Listing(None, False, {}, frozenset())
+        self._listings[folder] = self._visited[folder] = listing
+        return listing
+
+
+def is_pipe(pattern: str) -> bool:
+    try:
+        return pattern == STDIN or stat.S_ISFIFO(Path(pattern).stat().st_mode)
+    except OSError:
+        return False
+
+
+def _leads_back(folder: str) -> bool:
+    path = Path(folder)
+    return path.is_symlink() and any(
+        parent.resolve().is_relative_to(path.resolve()) for parent in path.parents
+    )
+
+
+def _rotated_names(name: str) -> re.Pattern[str]:
+    """For eve.json: itself, eve.json.1, eve.json-20240501.gz, eve.2.json, eve-2024-05-01-13:00.json."""
+    live = Path(name.removesuffix(".gz"))
+    stem, suffix = re.escape(live.stem), re.escape(live.suffix)
+    return re.compile(rf"{stem}(?:[._-]+\d.*)?{suffix}(?:[._-]\d[\d_:.-]*)?(?:\.gz)?$")

@@ -1,0 +1,1 @@
+"""A model version: plain arrays that turn features into verdicts."""

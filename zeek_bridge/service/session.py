@@ -1,0 +1,232 @@
+"""A pipeline and its state folder.
+
+Everything since the last checkpoint lives in memory only. After a crash the logs are read again from the
+checkpoint's positions, so each record changes the state once, and incidents go out at least once.
+"""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.features.observer import Observations
+from zeek_bridge.incidents import allowlist, rulings
+from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
+from zeek_bridge.incidents.publishing import publish
+from zeek_bridge.labels.policy import Policy
+from zeek_bridge.logs.schema import EveBatch
+from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.model.verdicts import Scores
+from zeek_bridge.pipeline.sensor import Pipeline
+from zeek_bridge.service import snapshot
+from zeek_bridge.service.feed import Delivery, Feed
+from zeek_bridge.settings import Settings
+from zeek_bridge.store import disk, history
+from zeek_bridge.store.checkpoints import Checkpoints, File
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.models import DamagedModel, ModelShelf
+from zeek_bridge.store.positions import Changes, PositionTable
+from zeek_bridge.training.method import Method
+
+log = logging.getLogger(__name__)
+
+OnScores = Callable[[Observations, Scores, int], None]  # The third argument is the model version.
+
+# The settings that decide what a state keeps and learns.
+_LASTING = {
+    "sensitivity",
+    "label_delay",
+    "update_every",
+    "keep_evidence",
+    "max_disk",
+    "daily_budget",
+    "method",
+}
+
+
+class _Saving(NamedTuple):
+    """How things stood when a checkpoint was taken."""
+
+    writing: "Future[dict[str, File]]"
+    facts: dict[str, Any]
+    summary: dict[str, object]
+    positions: Changes
+    periods: int  # How many of the pipeline's it covers.
+    updates: int
+
+
+class Session:
+    def __init__(self, settings: Settings, folder: StateFolder, policy: Policy) -> None:
+        self.folder = folder
+        self.pipeline = Pipeline(settings, policy)
+        self.models = ModelShelf(folder)
+        self.positions = PositionTable(folder.db)
+        self.checkpoints = Checkpoints(folder)
+        self.unsaved = False
+        self.backlog_bytes = 0
+        self._pickled_method: bytes | None = None
+        self._saving: _Saving | None = None
+        self.extra_sinks: list[Sink] = []
+        self.take_guidance()
+        self._restore()
+        self.pipeline.configure(settings, policy)
+
+    @classmethod
+    @contextmanager
+    def open(cls, settings: Settings, *, create: bool = True) -> Iterator[Self]:
+        """Locks the state. Leaving without an exception saves it.
+
+        Without `create`, this is a visit to a state that another command runs, on that command's settings.
+        """
+        policy, is_new = Policy.load(settings.policy), not os.path.lexists(settings.state.expanduser())
+        with StateFolder(settings.state, create=create) as folder:
+            folder.lock()
+            if not create:
+                settings = _as_last_run(settings, folder)
+            check_sinks(settings)
+            folder.put("live_summary", None)
+            folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
+            try:
+                session = cls(settings, folder, policy)
+                with closing(session.checkpoints):
+                    yield session
+                    session.save()
+            except UserError:
+                if is_new and not (folder.get("live_summary") or folder.get("summary")):
+                    shutil.rmtree(folder.path)  # A mistyped command leaves nothing behind.
+                raise
+
+    def feed(self, *, follow: bool) -> Feed:
+        settings = self.pipeline.settings
+        return Feed(
+            conn_logs(settings.zeek, self.positions.of("zeek"), follow=follow),
+            eve_logs(settings.eve, self.positions.of("eve"), follow=follow),
+            self.pipeline.observer,
+            follow=follow,
+        )
+
+    def take(self, delivery: Delivery, on_scores: OnScores | None = None) -> None:
+        pipeline, batch = self.pipeline, delivery.batch
+        if isinstance(batch, EveBatch):
+            pipeline.add_eve(batch)
+        for described in delivery.described:
+            for flows, scores in pipeline.add_flows(described):
+                if on_scores:
+                    on_scores(flows, scores, pipeline.learner.version)
+        pipeline.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
+        self.positions.advance(delivery.source, batch.positions)
+        self.backlog_bytes, self.unsaved = delivery.backlog_bytes, True
+
+    def take_guidance(self) -> None:
+        """Puts the analysts' labels and the allowlist, as they stand in the database, into effect."""
+        self.pipeline.learner.guidance = rulings.guidance(self.folder.db)
+        self.pipeline.tracker.allowing = allowlist.unreported_flows(allowlist.entries(self.folder.db))
+
+    def publish(self) -> None:
+        """Sends out new incidents. Those that the disk refuses go out at the next call."""
+        disk.require_free_space(self.folder.path)
+        publish(self.pipeline.tracker, self.folder, [*self.extra_sinks, *sinks_of(self.pipeline.settings)])
+
+    def report(self) -> None:
+        """Publishes, and tells `status` how things stand."""
+        self.publish()
+        self.folder.put("live_summary", self._summary())
+
+    def save(self) -> None:
+        self.begin_save()
+        self.finish_save()
+
+    def begin_save(self) -> None:
+        """Takes a checkpoint, whose files are written in the background until `finish_save`."""
+        pipeline, max_disk = self.pipeline, self.pipeline.settings.max_disk
+        self.finish_save()
+        pipeline.finish_update()
+        if not (self.unsaved or pipeline.updates):
+            return
+        self.publish()  # First, for a checkpoint says that its incidents have gone out.
+        for model in pipeline.new_models:
+            self.models.save(model)
+        pipeline.new_models.clear()
+        # The version in use now, and the one that a crash would bring back.
+        in_use = {pipeline.learner.version, self.folder.get("summary", {}).get("model_version")}
+        pipeline.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
+        facts, parts = snapshot.take_apart(pipeline)
+        if method := self._method_to_store():
+            parts["method"] = method
+        summary = self._summary()
+        self.folder.put("live_summary", summary)
+        writing = self.checkpoints.write(parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE)
+        self._saving = _Saving(
+            writing, facts, summary, self.positions.changes(), len(pipeline.periods), len(pipeline.updates)
+        )
+        self.unsaved = False
+
+    def is_saving(self) -> bool:
+        return self._saving is not None
+
+    def finish_save(self, *, wait: bool = True) -> None:
+        if self._saving is None or not (wait or self._saving.writing.done()):
+            return
+        pipeline, db, saving = self.pipeline, self.folder.db, self._saving
+        self._saving, unsaved_since, self.unsaved = None, self.unsaved, True  # Until it has committed.
+        with self.checkpoints.committing(saving.facts, saving.writing):
+            total = pipeline.counts["tables_unsaved"] + self.checkpoints.left_out
+            saving.facts["counts"]["tables_unsaved"] = saving.summary["tables_unsaved"] = total
+            self.positions.write(saving.positions)
+            self.folder.put("summary", saving.summary)
+            self.folder.put("settings", pipeline.settings.model_dump(mode="json", include=_LASTING))
+            for period in pipeline.periods[: saving.periods]:
+                history.record_period(db, period.end, period.model_version, period.counts)
+            for at, update in pipeline.updates[: saving.updates]:
+                history.record_update(db, at, asdict(update))
+        self.positions.saved(saving.positions)
+        del pipeline.periods[: saving.periods], pipeline.updates[: saving.updates]
+        self.unsaved, pipeline.counts["tables_unsaved"] = unsaved_since, total
+        self.models.prune(saving.facts["model_version"])
+
+    def _summary(self) -> dict[str, object]:
+        return snapshot.summarise(self.pipeline) | {
+            "backlog_bytes": self.backlog_bytes,
+            "written_at": time.time(),
+        }
+
+    def _restore(self) -> None:
+        facts, parts = self.checkpoints.load()
+        if not facts:
+            return
+        pipeline, learner = self.pipeline, self.pipeline.learner
+        snapshot.put_together(pipeline, facts, parts)
+        pipeline.counts.update(files_damaged=self.checkpoints.damaged)
+        self.unsaved = self.checkpoints.damaged > 0
+        if facts["method"] == pipeline.settings.method:
+            self._pickled_method, learner.stored_method = parts.get("method"), self._stored_method
+        if facts["model_version"]:
+            try:
+                learner.model = self.models.load(facts["model_version"])
+            except DamagedModel as error:
+                log.error("%s; making a new version from the stored evidence", error)
+                pipeline.counts.update(files_damaged=1)
+                pipeline.update_now(always=True)
+
+    def _method_to_store(self) -> bytes | None:
+        learner = self.pipeline.learner
+        if learner.method and self.pipeline.updates:
+            self._pickled_method = snapshot.pickled(learner.method)
+        elif not (learner.method or learner.stored_method):
+            self._pickled_method = None  # Discarded, so a restart must not bring back what it had learned.
+        return self._pickled_method
+
+    def _stored_method(self) -> Method | None:
+        return snapshot.unpickled(self._pickled_method) if self._pickled_method else None
+
+
+def _as_last_run(settings: Settings, folder: StateFolder) -> Settings:
+    """Left at their defaults, these could discard evidence that the daemon was told to keep."""
+    stored = folder.get("settings", {})
+    return settings.model_copy(update={key: stored[key] for key in stored.keys() - settings.model_fields_set})

@@ -1,0 +1,77 @@
+"""A lesson as the members learn from it: two classes, and balanced draws of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from zeek_bridge.evidence.background import Floats
+from zeek_bridge.evidence.training_set import TrainingSet
+from zeek_bridge.features.keys import Numbers
+from zeek_bridge.features.table import Codes
+
+STRAY_WEIGHT = 0.05  # A hit that looks like a stray may yet be the first of many.
+FRESH_BOOST = 10.0
+
+
+class Examples(NamedTuple):
+    """The quiet rows, then the hits, with the rows of an episode side by side."""
+
+    codes: Codes
+    weight: Floats
+    episode: Numbers
+    age_s: Floats
+    first_hit: int
+
+    @classmethod
+    def of(cls, training_set: TrainingSet) -> "Examples":
+        sample, hits, starts = training_set.sample, training_set.hits, training_set.signatures.starts
+        weight = hits.influence * (hits.credit + STRAY_WEIGHT)
+        # No signature crowds out the others: beyond the typical one's, its weight grows by the root.
+        totals = np.add.reduceat(weight, starts[:-1])
+        weight /= np.repeat(np.sqrt(totals / np.median(totals)).clip(1), np.diff(starts))
+        sample_ages, hit_ages = (
+            rows["age_s"].to_numpy() for rows in (training_set.sample_rows, training_set.hit_rows)
+        )
+        # Strays hit most episodes of a busy enough channel, which must stay in the quiet class all the same.
+        quiet, strays = np.flatnonzero(sample.quiet), np.flatnonzero(hits.credit == 0)
+        return cls(
+            np.vstack([sample.codes[quiet], hits.codes[strays], hits.codes]),
+            np.concatenate([sample.influence[quiet], hits.influence[strays], weight]),
+            np.concatenate([sample.episode[quiet], hits.episode[strays], hits.episode]),
+            np.concatenate([sample_ages[quiet], hit_ages[strays], hit_ages]),
+            len(quiet) + len(strays),
+        )
+
+    def balanced_draw(
+        self, count: int, fresh_s: float, random: np.random.Generator
+    ) -> tuple[Codes, NDArray[np.bool_]]:
+        """`count` rows of each class, shuffled, and which are hits.
+
+        Rows no older than `fresh_s` are preferred; the others keep an incremental learner from forgetting.
+        """
+        weight = self.weight * np.where(self.age_s <= fresh_s, FRESH_BOOST, 1.0)
+        classes = [rows for rows in np.split(np.arange(len(weight)), [self.first_hit]) if len(rows)]
+        drawn = np.empty((len(classes), count), np.int64)
+        for rows, out in zip(classes, drawn, strict=True):
+            draw(rows, weight, random.random(), out)
+        shuffled = random.permutation(drawn.ravel())
+        return self.codes[shuffled], shuffled >= self.first_hit
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def draw(rows: NDArray[np.int64], weight: Floats, offset: float, out: NDArray[np.int64]) -> float:
+    """Systematic sampling, which keeps the rows' order. Returns the weight that each draw stands for."""
+    step = 0.0
+    for row in rows:
+        step += weight[row]
+    step /= len(out)
+    ahead, position = step * offset, 0
+    for i in range(len(out)):
+        while ahead > weight[rows[position]] and position < len(rows) - 1:
+            ahead -= weight[rows[position]]
+            position += 1
+        out[i] = rows[position]
+        ahead += step
+    return step

@@ -1,0 +1,65 @@
+"""What a state has kept, read without its lock, so that a running daemon is not disturbed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from zeek_bridge.evidence.tables import HITS, SAMPLE
+from zeek_bridge.features.observer import OBSERVED
+from zeek_bridge.incidents import allowlist, rulings
+from zeek_bridge.incidents.samples import from_json
+from zeek_bridge.model.version import Model
+from zeek_bridge.store.checkpoints import Checkpoints
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.models import ModelShelf
+from zeek_bridge.training.method import Guidance
+
+
+class Casefile:
+    """As of the latest checkpoint."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self.folder = folder
+        self._checkpoints = Checkpoints(folder)
+
+    @cached_property
+    def guidance(self) -> Guidance:
+        return rulings.guidance(self.folder.db)
+
+    def sample(self, columns: Sequence[str] = tuple(SAMPLE)) -> pl.DataFrame:
+        return self._checkpoints.peek(["sample", "staged_sample"], SAMPLE, columns)
+
+    def hits(self) -> pl.DataFrame:
+        return self._checkpoints.peek(["hits", "staged_hits"], HITS, HITS.names())
+
+    def allowlist(self) -> list[dict[str, Any]]:
+        """Each entry, with how many stored `incidents` it hides, and how much `evidence` it sets aside."""
+        db, sample, hits = self.folder.db, self.sample(), self.hits()
+        hidden = dict(db.execute("SELECT allowed_by, count(*) FROM incidents GROUP BY allowed_by").fetchall())
+        listed = []
+        for entry in allowlist.entries(db):
+            flows, signatures = allowlist.unlearned([entry])
+            evidence = len(sample.filter(flows)) + len(hits.filter(flows | signatures))
+            listed.append(asdict(entry) | {"incidents": hidden.get(entry.id, 0), "evidence": evidence})
+        return listed
+
+    def model(self, version: int | None = None) -> Model | None:
+        """That version if it is still stored, or else the one in use."""
+        if version not in self.folder.model_versions():
+            version = self.folder.get("summary", {}).get("model_version")
+        return ModelShelf(self.folder).load(version) if version else None
+
+    def teachers(self, version: int) -> list[int]:
+        """The signatures that the update which made this version gave as its teachers."""
+        query = "SELECT key FROM updates, json_each(report, '$.teachers') WHERE changed AND model_version = ?"
+        return [int(id) for (id,) in self.folder.db.execute(query, (version,))]
+
+    def flow(self, uid: str) -> pl.DataFrame:
+        """One OBSERVED row, or none."""
+        parts = ["hits", "staged_hits", "sample", "staged_sample", "recent"]
+        found = self._checkpoints.peek(parts, OBSERVED, OBSERVED.names(), pl.col("uid") == uid)
+        labelled = self.folder.db.execute("SELECT flows FROM analyst_labels WHERE subject = ?", (uid,))
+        return pl.concat([found, from_json((row["flows"] for row in labelled), OBSERVED)]).head(1)

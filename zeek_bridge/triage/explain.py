@@ -1,0 +1,152 @@
+"""Why a flow, or an incident's typical flow, got its verdict."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from zeek_bridge.errors import UserError
+from zeek_bridge.evidence.tables import IS_DUE
+from zeek_bridge.features.observer import feature_codes
+from zeek_bridge.features.table import Codes
+from zeek_bridge.incidents import store
+from zeek_bridge.incidents.samples import flow_of_incident
+from zeek_bridge.logs.schema import FLOWS
+from zeek_bridge.model.distance import UNIT, distances
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, VERDICT, Scores
+from zeek_bridge.model.version import Model
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.training.method import BY_ANALYST
+from zeek_bridge.triage import reasons
+from zeek_bridge.triage.casefile import Casefile
+
+COMPARED_FLOWS = 3000
+MAX_TEACHERS = 3
+ALIKE, RELATED = 1.5 * UNIT, 4 * UNIT  # Distances from the flow to a hit.
+_VERDICTS = VERDICT.categories.to_list()
+
+
+def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
+    """Takes an incident's id or a Zeek uid."""
+    case, db = Casefile(folder), folder.db
+    incident = store.find_incident(db, subject)
+    uid = incident["typical"]["uid"] if incident else subject
+    incident_id, flow = flow_of_incident(db, uid) or (None, case.flow(uid))
+    if flow.is_empty():
+        raise UserError(
+            f"{subject[:40]} is no stored incident, and no flow that was kept; a state keeps a few flows of"
+            " each incident, the evidence that it learns from, and the latest flows at its last checkpoint"
+        )
+    judged_by = flow.item(0, "model_version") if incident_id else None
+    model, hits = case.model(judged_by), case.hits()
+    ruled = case.guidance.rulings.filter(uid=uid)["attack"]
+    about = {
+        "incident": incident,
+        "part_of": incident_id,
+        "flow": flow.select(*FLOWS, "end").row(0, named=True),
+        "alerts": _signatures(hits, incident["signatures"] if incident else _hit_by(hits, uid)),
+        "label": _VERDICTS[ruled[0]] if len(ruled) else None,
+        "judged_by": judged_by,
+        "model_version": model.version if model else 0,
+        "uids": list(dict.fromkeys(each["uid"] for each in store.samples_of(db, incident_id or ""))) or [uid],
+    }
+    return about | _judgement(case, model, flow, hits, as_it_was=bool(model and model.version == judged_by))
+
+
+def _judgement(
+    case: Casefile, model: Model | None, flow: pl.DataFrame, hits: pl.DataFrame, *, as_it_was: bool
+) -> dict[str, Any]:
+    codes, scores = feature_codes(flow), _scores(model, flow)
+    verdict, normal = int(scores.verdicts[0]), _normal_flows(case, model)
+    taught = _taught(case, hits, flow.item(0, "end") if as_it_was else np.inf)
+    taught = taught.filter(_scores(model, taught).verdicts == ATTACK)
+    if model and (teachers := case.teachers(model.version)):
+        taught = taught.filter(pl.col("signature_id").is_in(teachers))
+    features = []
+    if model and verdict != REJECTED:
+        others = normal if verdict == ATTACK else _drawn(feature_codes(taught), None, reasons.DRAWS)
+        if len(others):
+            pushes = reasons.weights(model, codes[0], others[: reasons.DRAWS])
+            features = reasons.deciding(codes[0], pushes if verdict == ATTACK else -pushes, normal)
+    features = features or reasons.unusual(codes[0], normal)
+    for feature in features:
+        if feature["name"] == "port" and feature["value"]:  # Its code is only near the number.
+            feature["value"] = flow.item(0, "resp_p")
+    votes = _votes(model, codes) if model else []
+    return {
+        "verdict": _VERDICTS[verdict],
+        "suspicion": round(float(scores.suspicion[0]), 3),
+        "decided_by": _decider(model, votes, verdict, novel=bool(scores.novel[0])),
+        "features": features,
+        "votes": votes,
+        "teachers": _teachers(taught, codes),
+    }
+
+
+def _scores(model: Model | None, rows: pl.DataFrame) -> Scores:
+    if not model:
+        return Scores.without_model(len(rows))
+    return model.score(feature_codes(rows), rows["behaviour"].to_numpy())
+
+
+def _normal_flows(case: Casefile, model: Model | None) -> Codes:
+    """A fair draw, by episode, of the traffic that the model calls normal, or of all if there is no model."""
+    sample = case.sample(["features", "behaviour", "episode", "chance"])
+    rows = sample.with_columns(weight=1 / pl.col("chance") / pl.len().over("episode"))
+    if model:
+        rows = rows.filter(_scores(model, rows).verdicts == NORMAL)
+    return _drawn(feature_codes(rows), rows["weight"].to_numpy(), COMPARED_FLOWS)
+
+
+def _drawn(codes: Codes, weights: np.ndarray | None, count: int) -> Codes:
+    if not len(codes):
+        return codes
+    chances = None if weights is None else weights / weights.sum()
+    return codes[np.random.default_rng(0).choice(len(codes), count, p=chances)]
+
+
+def _taught(case: Casefile, hits: pl.DataFrame, until: float) -> pl.DataFrame:
+    """The labels of attack that the model can have learned from."""
+    guidance, columns = case.guidance, ("features", "behaviour", "orig_h", "signature_id", "signature")
+    alerted = hits.filter(IS_DUE).remove(guidance.ignored_flows | guidance.ignored_hits)
+    confirmed = guidance.rulings.filter("attack").with_columns(**BY_ANALYST)
+    return pl.concat(rows.filter(pl.col("end") < until).select(columns) for rows in (alerted, confirmed))
+
+
+def _teachers(taught: pl.DataFrame, codes: Codes) -> list[dict[str, Any]]:
+    """The signatures whose hits are most like the flow."""
+    apart = distances(feature_codes(taught), codes, 0)
+    reach = min(max(ALIKE, 1.5 * apart.min(initial=int(RELATED))), RELATED)
+    teachers = (
+        taught.filter(apart <= reach)
+        .group_by("signature_id")
+        .agg(pl.col("signature").last(), hits=pl.len(), hosts=pl.col("orig_h").n_unique())
+    )
+    return teachers.sort("hits", "signature_id", descending=True).head(MAX_TEACHERS).to_dicts()
+
+
+def _votes(model: Model, codes: Codes) -> list[dict[str, Any]]:
+    shares = model.members.say / model.members.say.sum()
+    return [
+        {"member": name, "vote": _VERDICTS[vote], "say": round(float(share), 2)}
+        for name, vote, share in zip(model.names, model.votes(codes)[:, 0], shares, strict=True)
+    ]
+
+
+def _decider(model: Model | None, votes: list[dict[str, Any]], verdict: int, *, novel: bool) -> str:
+    if not model or novel:
+        return "novelty" if model else "no model"
+    leanings = [(vote["vote"] == "attack") - (vote["vote"] == "normal") for vote in votes]
+    lead = model.members.say @ leanings
+    if verdict == (ATTACK if lead > 0 else NORMAL if lead < 0 else REJECTED):
+        return "votes"
+    return "guests" if model.guests else "precedent"
+
+
+def _hit_by(hits: pl.DataFrame, uid: str) -> list[int]:
+    return hits.filter(uid=uid)["signature_id"].unique().sort().to_list()
+
+
+def _signatures(hits: pl.DataFrame, ids: list[int]) -> list[dict[str, Any]]:
+    names = dict(hits[["signature_id", "signature"]].unique("signature_id").iter_rows())
+    return [{"signature_id": id, "signature": names.get(id)} for id in ids]
