@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from zeek_bridge.channels.findings import Channel, Finding
 from zeek_bridge.clock import Clock
 from zeek_bridge.features.observer import Observer
 from zeek_bridge.incidents import allowlist, store
@@ -29,6 +30,13 @@ def strangers(count, at=0, resp_bytes=1):
 
 def beacon(since, until, orig_h=LOCAL, **changes):
     return [flow(at, orig_h, **changes) for at in range(since, until, 600)]
+
+
+def finding(at, host=LOCAL, resp_h="198.51.100.7", port=4444):
+    first = dict.fromkeys(FLOWS) | flow(at, host, resp_h=resp_h, resp_p=port) | {"end": MIDNIGHT + at}
+    times = {"first_seen": first["ts"], "last_seen": first["ts"]}
+    channel = Channel(host=host, destination=resp_h, port=port, flow=first, **times)
+    return Finding(channel=channel, at=first["ts"], suspicion=0.9)
 
 
 def observed(rows):

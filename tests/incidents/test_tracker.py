@@ -12,6 +12,7 @@ from tests.incidents.desk import (
     OTHER_LOCAL,
     Desk,
     beacon,
+    finding,
     flow,
     observed,
     strangers,
@@ -196,3 +197,9 @@ def test_an_open_incident_that_was_pruned_comes_back_with_any_flow(desk):
     assert (incident["flows"], incident["typical"]["resp_p"]) == (3, 23)
     make_room(desk.folder, 0, set())
     assert desk.incidents() == [incident]
+
+
+def test_a_finding_is_an_incident_and_is_sent_once(desk):
+    desk.tracker.add_findings([finding(0), finding(0)])
+    assert desk.sent() == [LOCAL]
+    assert desk.events[0]["dest_ip"] == desk.incidents()[0]["typical"]["resp_h"] == "198.51.100.7"

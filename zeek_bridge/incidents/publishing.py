@@ -3,13 +3,14 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from typing import Any
 
 from zeek_bridge.incidents import allowlist
 from zeek_bridge.incidents.events import as_event
 from zeek_bridge.incidents.output import Sink
 from zeek_bridge.incidents.ranking import DAY_S
 from zeek_bridge.incidents.samples import SAMPLES, as_json
-from zeek_bridge.incidents.tracker import News, Tracker
+from zeek_bridge.incidents.tracker import News, Tracker, as_incident
 from zeek_bridge.store.folder import StateFolder
 
 MAX_INCIDENTS, MAX_DAYS = 50_000, 1000
@@ -26,6 +27,7 @@ def publish(tracker: Tracker, folder: StateFolder, sinks: Sequence[Sink]) -> Non
             alerted = [serial for serial, state in news.incidents.items() if state["signatures"]]
             allowlist.apply_to_stored(db, alerted)
         outgoing = [incident for incident in news.outgoing if not _is_dismissed(db, incident["id"])]
+        outgoing += _store_findings(db, news)
         db.executemany("UPDATE incidents SET sent_at = :last_seen WHERE id = :id", outgoing)
         if len(news.samples):
             _prune(db)
@@ -33,6 +35,28 @@ def publish(tracker: Tracker, folder: StateFolder, sinks: Sequence[Sink]) -> Non
         for sink in sinks:
             sink(events)
     tracker.mark_published()
+
+
+def _store_findings(db: sqlite3.Connection, news: News) -> list[dict[str, Any]]:
+    """Returns the incident of each channel that is new."""
+    outgoing = []
+    for incident in map(as_incident, news.findings):
+        flow = incident["flow"]
+        if db.execute("SELECT 1 FROM incident_flows WHERE uid = ? AND place < 0", (flow["uid"],)).fetchone():
+            continue
+        db.execute(
+            "INSERT OR IGNORE INTO incidents (id, serial, sensor, orig_h, first_seen, last_seen, log_time,"
+            " flows, level, pattern, model_version) VALUES (:id, :serial, :sensor, :orig_h, :first_seen,"
+            " :last_seen, :log_time, :flows, :level, :pattern, :model_version)",
+            incident,
+        )
+        db.execute(
+            "INSERT INTO incident_flows SELECT ?1, -1 - count(*), ?2, ?3 FROM incident_flows"
+            " WHERE incident = ?1 AND place < 0",
+            (incident["id"], flow["uid"], json.dumps(flow)),
+        )
+        outgoing.append(incident)
+    return outgoing
 
 
 def _store_samples(db: sqlite3.Connection, news: News) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.channels.findings import Finding
 from zeek_bridge.clock import stretches
 from zeek_bridge.features.keys import Keys, text_keys
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
-from zeek_bridge.incidents.ranking import DAY_S, pattern
+from zeek_bridge.incidents.ranking import DAY_S, HIGH, pattern
 from zeek_bridge.model.verdicts import ATTACK, Scores
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class News:
     outgoing: list[dict[str, Any]]  # Incidents as they stood when they fell due, each with its `flow`.
     days: list[dict[str, int]]
     allowed: dict[int, int]  # The flows that each allowlist entry has kept out.
+    findings: list[Finding]
 
 
 class Tracker:
@@ -52,7 +55,13 @@ class Tracker:
         self._tallies: dict[int, np.ndarray] = {}
         self._unpublished: deque[tuple[np.ndarray, np.ndarray, pl.DataFrame | None]] = deque()
         self._unpublished_count = 0
+        self._findings: list[Finding] = []
         self._has_news = False
+
+    def add_findings(self, findings: Sequence[Finding]) -> None:
+        """Takes channels that were judged to be attacks. Each opens its host's incident at once."""
+        self._findings += findings
+        self._has_news |= bool(findings)
 
     def add_flows(
         self, flows: Observations, scores: Scores, model_version: int, times: NDArray[np.float64]
@@ -99,10 +108,11 @@ class Tracker:
         ]
         if len(samples):
             samples = samples.unique(["id", "place"], keep="last", maintain_order=True)
-        return News(incidents, samples, outgoing, days, dict(self._allowed))
+        return News(incidents, samples, outgoing, days, dict(self._allowed), list(self._findings))
 
     def mark_published(self) -> None:
         self._unpublished.clear()
+        self._findings.clear()
         self._changed[:] = False
         self._tallies = dict(list(self._tallies.items())[-_TALLIED_DAYS:])
         self._unpublished_count, self._has_news = 0, False
@@ -181,6 +191,26 @@ class Tracker:
         }
         columns = [pl.Series(name, values.astype(np.int64)) for name, values in numbers.items()]
         return flows.hstack([*columns, pl.Series("id", list(ids))])
+
+
+def as_incident(finding: Finding) -> dict[str, Any]:
+    channel = finding.channel
+    id = incident_id(channel.sensor, channel.host, int(channel.first_seen // DAY_S))
+    return {
+        "id": id,
+        "serial": int(id, 16),
+        "sensor": channel.sensor,
+        "orig_h": channel.host,
+        "first_seen": channel.first_seen,
+        "last_seen": channel.last_seen,
+        "log_time": finding.at,
+        "flows": channel.flows,
+        "level": HIGH,
+        "pattern": "brief",
+        "model_version": finding.model_version,
+        "signatures": [],
+        "flow": channel.flow,
+    }
 
 
 def _originator_keys(sensors: pl.Series, originators: pl.Series) -> Keys:
