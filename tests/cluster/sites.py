@@ -10,7 +10,7 @@ import polars as pl
 from tests.service.processes import PATIENCE_S, incidents_in
 from zeek_bridge.cli.app import app
 from zeek_bridge.evaluation import traffic
-from zeek_bridge.model.version import Gate, Model
+from zeek_bridge.model.version import Model
 from zeek_bridge.service.replay import VerdictFile, replay
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
@@ -37,8 +37,10 @@ class Site:
 
     def wary_model(self):
         """Rejects every flow that the other calls normal."""
-        unfamiliar = Gate(*self.model.gate[:2], self.model.gate.familiar & False)
-        return replace(self.model, gate=unfamiliar, version=2)
+        novelty, *others = self.model.checks
+        return replace(
+            self.model, checks=(replace(novelty, familiar=novelty.familiar & False), *others), version=2
+        )
 
     def replayed(self, state, model):
         """`replay`'s verdicts and incidents with this one model. Without alerts, it learns no other."""

@@ -21,9 +21,9 @@ def test_a_scorer_takes_up_each_new_version(location, site):
     scorer, publisher = Registry(location), Registry(location)
     assert scorer.current() is None
     assert publisher.publish(site.model) == 1
-    assert scorer.current().gate.familiar.any()
+    assert scorer.current().checks[0].familiar.any()
     assert publisher.publish(site.wary_model()) == 2
-    assert (scorer.current().version, scorer.current().gate.familiar.any()) == (2, False)
+    assert (scorer.current().version, scorer.current().checks[0].familiar.any()) == (2, False)
 
 
 def test_publishing_again_changes_nothing_but_a_rollback_gets_a_new_number(location, site):
@@ -66,7 +66,7 @@ def test_a_version_without_its_manifest_does_not_exist(location, site):
     SharedFolder(location, "models").remove("000001.json")
     assert Registry(location).current() is None
     assert Registry(location).publish(replace(site.wary_model(), version=1)) == 1
-    assert not Registry(location).current().gate.familiar.any()
+    assert not Registry(location).current().checks[0].familiar.any()
 
 
 def test_a_file_is_never_replaced(location):

@@ -1,9 +1,9 @@
 import numpy as np
 
 from zeek_bridge.features.table import DOUBLING, FEATURES, INDEX
-from zeek_bridge.model.distance import Precedents
 from zeek_bridge.model.trees import LEAF, NODE, Trees
-from zeek_bridge.model.version import Gate, Members, Model
+from zeek_bridge.model.version import Model
+from zeek_bridge.model.vote import Members, PoolVote
 from zeek_bridge.triage import reasons
 
 
@@ -18,9 +18,7 @@ def test_the_weight_goes_to_the_features_that_the_model_asks_about():
     ]
     members = Members(np.arange(2), np.full((1, 2), 0.5, np.float32), np.ones(1, np.float32))
     confidence = np.array([(1, 0)] * 4 + [(0, 1)], np.float32)
-    model = Model(
-        ("tree",), members, Trees.join([np.array(nodes, NODE)]), confidence, Gate.open(), Precedents.none()
-    )
+    model = Model(PoolVote(("tree",), members, Trees.join([np.array(nodes, NODE)]), confidence))
     normal, flow = np.zeros((400, len(FEATURES)), np.uint16), np.full(len(FEATURES), DOUBLING, np.uint16)
     flow[INDEX["fan_out"]] = 6 * DOUBLING
 

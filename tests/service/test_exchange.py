@@ -87,8 +87,8 @@ def test_own_labels_raise_a_good_members_say_and_remove_a_bad_one(sites, north, 
     command("models", "--state", state, "--import", north, "--import", contrary)
     replay(sites["south"], state)
     (guest,) = model_in(state).guests
-    assert guest.name.startswith("north") and guest.say > 2 * FIRST_SAY
-    assert command("models", "--state", state)[-1]["imported"] == {guest.name: round(guest.say, 2)}
+    assert guest.name.startswith("north") and guest.weight > 2 * FIRST_SAY
+    assert command("models", "--state", state)[-1]["imported"] == {guest.name: round(guest.weight, 2)}
 
     assert command("forget", "--state", state, "--signature", SIGNATURE.signature_id)["forgotten"]
     assert [each.name for each in model_in(state).guests] == [guest.name]
@@ -107,8 +107,7 @@ def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites
 
 def test_a_member_file_holds_no_flow_address_or_site_name(north):
     with np.load(north) as arrays:
-        assert not arrays["known_attacks"].any() and arrays["precedent_flows"].size == 0
-        assert arrays["familiar"].all()
+        assert not [name for name in arrays if name.startswith("check") and arrays[name].size]
     with zipfile.ZipFile(north) as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     for text in ("10.0.", "198.1", "north"):

@@ -11,13 +11,14 @@ from tests.training.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES
 from zeek_bridge.model.imported import FIRST_SAY, ImportedMember
+from zeek_bridge.model.novelty import OutlierCheck
 from zeek_bridge.model.perceptron import Perceptron
 from zeek_bridge.model.trees import LEAF, NODE, TreeSum, stump
 from zeek_bridge.model.version import Model
 from zeek_bridge.store.members import MAX_BYTES, MAX_TREES, read_member
 from zeek_bridge.store.models import DamagedModel, read_model, write_model
 from zeek_bridge.training.papers.half_space import HalfSpaceTrees
-from zeek_bridge.training.papers.members import model_of, published_learner
+from zeek_bridge.training.papers.members import pool_of, published_learner
 
 CODES, ATTACKS = labelled_codes(300)
 
@@ -47,12 +48,12 @@ def model():
         ImportedMember("trees", trees, 0.5),
         ImportedMember("net", Perceptron(np.array([len(FEATURES), 3, 1]), weights)),
     )
-    return replace(model_of({"tree": learner}), detectors=(trees, trees), guests=guests)
+    return Model(pool_of({"tree": learner}), (OutlierCheck(0, trees), OutlierCheck(1, trees)), guests)
 
 
 def test_every_part_survives_saving(model):
     loaded = read_model(io.BytesIO(as_bytes(model)), "it")
-    assert [(guest.name, guest.say) for guest in loaded.guests] == [("trees", 0.5), ("net", FIRST_SAY)]
+    assert [(guest.name, guest.weight) for guest in loaded.guests] == [("trees", 0.5), ("net", FIRST_SAY)]
     one, other = (each.score(CODES, no_behaviours(CODES)) for each in (model, loaded))
     np.testing.assert_array_equal(one, other)
     assert 0 < one.novel.mean() < 1
@@ -60,12 +61,16 @@ def test_every_part_survives_saving(model):
 
 def test_any_array_of_a_part_that_is_missing_cut_or_retyped_is_refused(model):
     arrays = dict(np.load(io.BytesIO(as_bytes(model))))
-    names = [name for name in arrays if name.startswith(("bayes", "detector", "guest"))]
+    names = [
+        name
+        for name in arrays
+        if name.startswith(("pool.bayes", "check0.detector", "check1.detector", "imported"))
+    ]
     assert len(names) == 17
     for name in names:
         variants = [{}, {name: arrays[name][None]}, {name: arrays[name].ravel()[0]}]
         variants += [{name: arrays[name][:-1]}] * (not name.endswith("roots"))
-        variants += [{name: np.zeros(arrays[name].shape, np.int8)}] * (name != "guest_names")
+        variants += [{name: np.zeros(arrays[name].shape, np.int8)}] * (name != "imported.names")
         for variant in variants:
             np.savez(file := io.BytesIO(), **{key: arrays[key] for key in arrays if key != name}, **variant)
             file.seek(0)
@@ -76,13 +81,13 @@ def test_any_array_of_a_part_that_is_missing_cut_or_retyped_is_refused(model):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("bayes_rows", 99),
-        ("detector0_roots", 10**6),
-        ("guest0_values", np.nan),
-        ("guest0_nodes", (0, 5, 0)),
-        ("guest0_nodes", (len(FEATURES), 5, 1)),
-        ("guest1_widths", 5),
-        ("guest_say", np.nan),
+        ("pool.bayes.rows", 99),
+        ("check0.detector.roots", 10**6),
+        ("imported0.values", np.nan),
+        ("imported0.nodes", (0, 5, 0)),
+        ("imported0.nodes", (len(FEATURES), 5, 1)),
+        ("imported1.widths", 5),
+        ("imported.weights", np.nan),
     ],
 )
 def test_a_value_out_of_range_is_refused(model, name, value):
@@ -95,7 +100,7 @@ def test_a_value_out_of_range_is_refused(model, name, value):
 
 def test_a_member_takes_its_files_name_and_the_usual_say():
     guest = read_member(as_bytes(member(chain(32), say=1.0)), Path("in/north.npz"))
-    assert (guest.name, guest.say) == ("north (forest)", FIRST_SAY)
+    assert (guest.name, guest.weight) == ("north (forest)", FIRST_SAY)
 
 
 @pytest.mark.parametrize(

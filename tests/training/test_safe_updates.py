@@ -9,8 +9,10 @@ from zeek_bridge.evaluation.traffic import behaviours as do
 from zeek_bridge.evaluation.traffic.hosts import Hosts
 from zeek_bridge.evaluation.traffic.streams import Signature, Stream
 from zeek_bridge.evaluation.traffic.worlds import NOISE, TROJAN
+from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.verdicts import ATTACK
-from zeek_bridge.training import pool, trial
+from zeek_bridge.training.methods import METHODS
+from zeek_bridge.training.pool import Pool
 
 USERS, SERVERS, VICTIM = Hosts("10.0.0.10", 60), Hosts("198.18.0.1", 500), Hosts("10.0.1.5")
 TROUBLE = pl.col("ts").is_between(START + 2 * DAY, START + 9 * DAY)
@@ -82,11 +84,12 @@ def test_a_host_flooding_look_alikes_does_not_make_them_normal(world, undisturbe
 
 
 def test_a_candidate_that_is_worse_on_held_back_labels_is_refused(world, monkeypatch):
-    monkeypatch.setattr(trial, "MIN_HITS", 5)
+    method = Pool(parameters=Parameters(min_validation_hits=5))
+    monkeypatch.setitem(METHODS, "alert-rate", lambda: method)
     flows = world.flows.filter(pl.col("ts") < START + 2 * DAY)
     _, pipeline = play(flows, world.alerts, world.activity, update_every=6 * HOUR)
     version = pipeline.learner.version
-    monkeypatch.setattr(pool, "ACCEPT_AT", (0.5, 2.0))  # No member will ever vote attack.
+    method._p = method._p._replace(attack_threshold=2.0)  # No member will ever vote attack.
 
     update = pipeline.update_now(always=True)
 

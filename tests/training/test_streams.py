@@ -8,7 +8,8 @@ import pytest
 from tests.training.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.model.trees import Trees
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED
-from zeek_bridge.training.papers.members import model_of, published_learner
+from zeek_bridge.model.version import Model
+from zeek_bridge.training.papers.members import pool_of, published_learner
 from zeek_bridge.training.pool import STREAMS
 from zeek_bridge.training.streams import KINDS, StreamLearner, export
 
@@ -20,7 +21,7 @@ def rivers_suspicion(classifier, learner, codes):
 
 
 def our_suspicion(learner, codes):
-    return model_of({"only": learner}).score(codes, no_behaviours(codes)).suspicion
+    return Model(pool_of({"only": learner})).score(codes, no_behaviours(codes)).suspicion
 
 
 def on_thresholds(nodes):
@@ -60,7 +61,7 @@ def test_adaptive_bayes_leaves_give_rivers_confidence_at_every_stage(kind, first
             np.testing.assert_allclose(our_suspicion(single, UNSEEN), expected, atol=1e-6)
         expected = rivers_suspicion(learner.learner, learner, UNSEEN)
         np.testing.assert_allclose(our_suspicion(learner, UNSEEN), expected, atol=1e-6)
-        model = model_of({kind: learner})
+        model = pool_of({kind: learner})
         kinds_of_leaf |= set((model.bayes.rows[model.trees.leaves(UNSEEN)] >= 0).flat)
     assert kinds_of_leaf == {False, True}
     assert all(tree.n_nodes > 1 for tree in learner.river_trees())
@@ -77,12 +78,12 @@ def test_the_pool_decides_as_the_papers_algorithm_1_does_on_rivers_confidences()
         lead += 1.0 * (suspicion >= for_attack) - (1 - suspicion >= for_normal)
     expected = np.select([lead > 0, lead < 0], [ATTACK, NORMAL], REJECTED)
 
-    model = model_of(learners)
-    model = replace(model, members=model.members._replace(thresholds=thresholds))
+    pool = pool_of(learners)
+    model = Model(replace(pool, members=pool.members._replace(thresholds=thresholds)))
     assert set(expected) == {NORMAL, ATTACK, REJECTED}
     np.testing.assert_array_equal(model.score(UNSEEN, no_behaviours(UNSEEN)).verdicts, expected)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_learner_that_has_learned_nothing_abstains(kind):
-    assert (model_of({kind: published_learner(kind, seed=0)}).votes(UNSEEN) == REJECTED).all()
+    assert (pool_of({kind: published_learner(kind, seed=0)}).votes(UNSEEN) == REJECTED).all()

@@ -20,10 +20,11 @@ _LEVELS = {
     "low": "an outside host is attacking",
 }
 _DECIDERS = {
-    "precedent": "The votes were overruled: the flow is nearly the same as one that an analyst labelled,"
+    "override": "The votes were overruled: the flow is nearly the same as one that an analyst labelled,"
     " or one that a rare signature hit.",
-    "guests": "Models of other sites voted too, and turned the verdict.",
+    "imported": "Models of other sites voted too, and turned the verdict.",
     "novelty": "The votes do not count: the flow is too unlike what the model has learned from.",
+    "outlier": "The votes do not count: the flow is an outlier of the class that they chose.",
 }
 
 

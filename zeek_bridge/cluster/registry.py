@@ -83,7 +83,7 @@ class Registry:
         data = _as_bytes(replace(model, version=version))
         checksum = hashlib.sha256(data).digest()
         self._folder.add(_file_name(version, checksum), data)
-        manifest = {"format": FORMAT, "sha256": checksum.hex(), "members": model.names}
+        manifest = {"format": FORMAT, "sha256": checksum.hex(), "members": model.pool.names}
         if not self._folder.add(f"{version:06}.json", json.dumps(manifest).encode()):
             raise StorageError(f"something else has just published version {version} in {self._folder}")
         self._prune()

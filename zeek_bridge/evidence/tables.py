@@ -16,8 +16,8 @@ from zeek_bridge.features.keys import Keys, last_rows, mix, number_distinct, rep
 from zeek_bridge.features.observer import OBSERVED, Observations
 from zeek_bridge.labels.matching import MATCHES
 from zeek_bridge.logs.schema import extended
+from zeek_bridge.model.novelty import BEHAVIOUR_CELLS, behaviour_cells
 from zeek_bridge.model.verdicts import REJECTED
-from zeek_bridge.model.version import BEHAVIOUR_CELLS, behaviour_cells
 
 # Rows of one behaviour kept for certain between two updates; after that, ever fewer.
 QUOTA, REJECTED_QUOTA = 24, 96

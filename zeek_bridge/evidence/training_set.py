@@ -11,14 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.evidence.background import Floats, Rows, estimate_strays
+from zeek_bridge.evidence.background import Floats, Rows, estimate_background
 from zeek_bridge.evidence.tables import FADE, IS_DUE, MAX_HITS_PER_EPISODE, Evidence, flows_represented
 from zeek_bridge.features.keys import Numbers, group_sums, number_distinct, totals
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX, Codes
-
-HOST_EPISODES = 4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
-STRANGER_EPISODES = 1.0  # All that an outside host's inbound episodes of one behaviour can count for.
+from zeek_bridge.model.parameters import DEFAULTS, Parameters
 
 _COLUMNS = ("uid", "orig_h", "features", "end", "behaviour", "episode", "chance", "age_s")
 
@@ -68,7 +66,9 @@ class TrainingSet:
     signatures: Signatures
 
     @classmethod
-    def of(cls, evidence: Evidence, where: pl.Expr | bool = True) -> "TrainingSet | None":
+    def of(
+        cls, evidence: Evidence, p: Parameters = DEFAULTS, where: pl.Expr | bool = True
+    ) -> "TrainingSet | None":
         """Of the rows `where` says. None until there are both hits and a sample."""
         sample_rows = _due(evidence.sample, where, size=flows_represented()).sort(
             "episode", maintain_order=True
@@ -96,7 +96,7 @@ class TrainingSet:
         shares = flows / group_sums(side, size, side)
         quiet = group_sums(episode[hit], size[hit], episode[sampled]) == 0
         inbound = np.concatenate([is_inbound(sample_codes), is_inbound(hit_codes)])
-        influence = _capped(np.concatenate([shares[sampled] * quiet, shares[hit]]), host, inbound)
+        influence = _capped(np.concatenate([shares[sampled] * quiet, shares[hit]]), host, inbound, p)
 
         def unseen(amounts: Floats) -> Floats:
             rows_alike = group_sums(behaviour[sampled], np.ones(len(quiet)), behaviour[hit])
@@ -110,7 +110,7 @@ class TrainingSet:
         sample_totals, hit_totals = (
             Rows(behaviour[part], channel[part], flows[part], shares[part]) for part in (sampled, hit)
         )
-        strays = estimate_strays(sample_totals, end, hit_totals, starts, onsets)
+        strays = estimate_background(sample_totals, end, hit_totals, starts, onsets, p)
         return cls(
             sample_rows,
             hit_rows,
@@ -177,8 +177,10 @@ def is_inbound(codes: Codes) -> NDArray[np.bool_]:
     return codes[:, INDEX["local_orig"]] < codes[:, INDEX["local_resp"]]
 
 
-def _capped(episodes: Floats, host: Numbers, inbound: NDArray[np.bool_]) -> Floats:
+def _capped(episodes: Floats, host: Numbers, inbound: NDArray[np.bool_], p: Parameters) -> Floats:
     """Lists of hostile sources hit all of a stranger's flows or none, so its thousandth quiet episode says
     no more than its first. A local host's long quiet history is what normal is made of."""
     busy = group_sums(host, episodes, host)
-    return episodes / np.where(inbound, 1 + busy / STRANGER_EPISODES, np.sqrt(1 + busy / HOST_EPISODES))
+    return episodes / np.where(
+        inbound, 1 + busy / p.outside_host_episodes, np.sqrt(1 + busy / p.local_host_episodes)
+    )

@@ -1,1 +1,1 @@
-"""A model version: plain arrays that turn features into verdicts."""
+"""A model version: stages of plain arrays that turn features into verdicts."""

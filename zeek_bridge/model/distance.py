@@ -1,6 +1,4 @@
-"""How alike two flows are, going by their own features."""
-
-from typing import NamedTuple
+"""How alike two flows are: a weighted Manhattan distance between the logarithms of their own features."""
 
 import numpy as np
 from numba import njit
@@ -8,19 +6,19 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.table import DOUBLING, FEATURES, FLOW_WIDTH, INDEX, Codes
 
-# What a doubling of a feature, or a change from no to yes, adds to the distance, in quarters. Timing
-# depends on the network more than on the program, and sizes are told several times over.
+# What a doubling of a feature, or a change from no to yes, adds to the distance, in quarters. Timing depends
+# on the network more than on the program, so it counts little. A feature that is not named counts nothing,
+# which keeps the distances in stored models true when a release adds one.
 _QUARTERS = {
-    "duration": 1,
-    "byte_rate": 0,
-    "packet_rate": 0,
-    "port": 1,
-    "tcp": 8,
-    "udp": 8,
-    "local_orig": 12,
-    "local_resp": 12,
+    1: "duration port",
+    2: """orig_bytes resp_bytes orig_packets resp_packets orig_packet_size resp_packet_size icmp_type
+        answered completed refused left_open orig_syn resp_syn orig_fin resp_fin orig_reset resp_reset
+        retransmitted dns http tls remote_access windows known_service""",
+    8: "tcp udp",
+    12: "local_orig local_resp",
 }
-_WEIGHTS = np.array([_QUARTERS.get(feature.name, 2) for feature in FEATURES[:FLOW_WIDTH]], np.int32)
+_WEIGHT_OF = {name: quarters for quarters, names in _QUARTERS.items() for name in names.split()}
+_WEIGHTS = np.array([_WEIGHT_OF.get(feature.name, 0) for feature in FEATURES[:FLOW_WIDTH]], np.int32)
 UNIT = 4 * DOUBLING  # A distance of one.
 PORT = INDEX["port"]
 
@@ -74,28 +72,3 @@ def neighbours(flows: Codes, radius: int) -> NDArray[np.int32]:
         for other in range(len(flows)):
             counts[flow] += distance(flows, flow, flows, other) <= radius
     return counts
-
-
-class Precedents(NamedTuple):
-    """Single flows that settle the verdict of flows very like them, on the same port."""
-
-    flows: Codes
-    radii: NDArray[np.int32]
-    verdicts: NDArray[np.uint8]
-    port_starts: NDArray[np.int32]  # Precedents are ordered by port; where those of each port code begin.
-
-    @classmethod
-    def of(cls, flows: Codes, radii: NDArray[np.integer], verdicts: NDArray[np.integer]) -> "Precedents":
-        """Where two overlap, the earlier decides."""
-        order = np.argsort(flows[:, PORT], kind="stable")
-        starts = np.searchsorted(flows[order, PORT], np.arange(16 * DOUBLING + 2))
-        return cls(
-            np.ascontiguousarray(flows[order, :FLOW_WIDTH]),
-            radii[order].astype(np.int32),
-            verdicts[order].astype(np.uint8),
-            starts.astype(np.int32),
-        )
-
-    @classmethod
-    def none(cls) -> "Precedents":
-        return cls.of(np.empty((0, FLOW_WIDTH), np.uint16), np.empty(0, np.int32), np.empty(0, np.uint8))

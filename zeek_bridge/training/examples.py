@@ -1,4 +1,4 @@
-"""A lesson as the members learn from it: two classes, and balanced draws of them."""
+"""A training set as the members learn from it: two classes, and balanced draws of them."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,7 @@ from zeek_bridge.evidence.background import Floats
 from zeek_bridge.evidence.training_set import TrainingSet
 from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
-
-STRAY_WEIGHT = 0.05  # A hit that looks like a stray may yet be the first of many.
-FRESH_BOOST = 10.0
+from zeek_bridge.model.parameters import Parameters
 
 
 class Examples(NamedTuple):
@@ -25,9 +23,9 @@ class Examples(NamedTuple):
     first_hit: int
 
     @classmethod
-    def of(cls, training_set: TrainingSet) -> "Examples":
+    def of(cls, training_set: TrainingSet, p: Parameters) -> "Examples":
         sample, hits, starts = training_set.sample, training_set.hits, training_set.signatures.starts
-        weight = hits.influence * (hits.credit + STRAY_WEIGHT)
+        weight = hits.influence * (hits.credit + p.background_hit_weight)
         # No signature crowds out the others: beyond the typical one's, its weight grows by the root.
         totals = np.add.reduceat(weight, starts[:-1])
         weight /= np.repeat(np.sqrt(totals / np.median(totals)).clip(1), np.diff(starts))
@@ -45,15 +43,15 @@ class Examples(NamedTuple):
         )
 
     def balanced_draw(
-        self, count: int, fresh_s: float, random: np.random.Generator
+        self, fresh_s: float, random: np.random.Generator, p: Parameters
     ) -> tuple[Codes, NDArray[np.bool_]]:
-        """`count` rows of each class, shuffled, and which are hits.
+        """`stream_rows` rows of each class, shuffled, and which are hits.
 
         Rows no older than `fresh_s` are preferred; the others keep an incremental learner from forgetting.
         """
-        weight = self.weight * np.where(self.age_s <= fresh_s, FRESH_BOOST, 1.0)
+        weight = self.weight * np.where(self.age_s <= fresh_s, p.fresh_boost, 1.0)
         classes = [rows for rows in np.split(np.arange(len(weight)), [self.first_hit]) if len(rows)]
-        drawn = np.empty((len(classes), count), np.int64)
+        drawn = np.empty((len(classes), p.stream_rows), np.int64)
         for rows, out in zip(classes, drawn, strict=True):
             draw(rows, weight, random.random(), out)
         shuffled = random.permutation(drawn.ravel())

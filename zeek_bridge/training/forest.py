@@ -11,25 +11,22 @@ from numpy.typing import NDArray
 from zeek_bridge.evidence.background import Floats
 from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
+from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.trees import LEAF, NODE
 from zeek_bridge.training.examples import Examples, draw
-
-MAX_DEPTH = 10
-NODE_DRAW = 128  # Rows of each class.
-MIN_ROWS = 12  # Of a node's draw, on either side of its split.
-MIN_GAIN = 1.5  # In log-likelihood.
-TRIES = 16  # Random splits compared at each node.
 
 Rows = NDArray[np.int64]
 
 
-def grow_tree(examples: Examples, features: NDArray[np.int64], seed: int) -> np.ndarray:
-    nodes = np.empty(2 << MAX_DEPTH, NODE)
-    return nodes[: _grow(nodes, examples, np.arange(len(examples.codes)), features, seed)]
+def grow_tree(examples: Examples, features: NDArray[np.int64], seed: int, p: Parameters) -> np.ndarray:
+    nodes = np.empty(2 << p.max_depth, NODE)
+    return nodes[: _grow(nodes, examples, np.arange(len(examples.codes)), features, seed, p)]
 
 
 @njit(cache=True, nogil=True)
-def _grow(nodes: np.ndarray, examples: Examples, rows: Rows, features: NDArray[np.int64], seed: int) -> int:
+def _grow(
+    nodes: np.ndarray, examples: Examples, rows: Rows, features: NDArray[np.int64], seed: int, p: Parameters
+) -> int:
     np.random.seed(seed)
     # For each node still to be split: its place, its quiet rows, its hits and its depth.
     pending, count = [(0, rows[: examples.first_hit], rows[examples.first_hit :], 0)], 1
@@ -37,8 +34,8 @@ def _grow(nodes: np.ndarray, examples: Examples, rows: Rows, features: NDArray[n
         place, quiet, hits, depth = pending.pop()
         node = nodes[place]
         node.feature, node.threshold, node.child = 0, LEAF, place
-        if depth < MAX_DEPTH and len(quiet) and len(hits):
-            node.feature, node.threshold = _best_split(examples, quiet, hits, features)
+        if depth < p.max_depth and len(quiet) and len(hits):
+            node.feature, node.threshold = _best_split(examples, quiet, hits, features, p)
         if node.threshold != LEAF:
             low_quiet, high_quiet = _partition(quiet, examples.codes, node.feature, node.threshold)
             low_hits, high_hits = _partition(hits, examples.codes, node.feature, node.threshold)
@@ -50,24 +47,28 @@ def _grow(nodes: np.ndarray, examples: Examples, rows: Rows, features: NDArray[n
 
 
 @njit(cache=True, error_model="numpy")
-def _best_split(examples: Examples, quiet: Rows, hits: Rows, features: NDArray[np.int64]) -> tuple[int, int]:
+def _best_split(
+    examples: Examples, quiet: Rows, hits: Rows, features: NDArray[np.int64], p: Parameters
+) -> tuple[int, int]:
     codes = examples.codes
-    quiet_draw, quiet_worth, all_quiet = _draw_with_worth(quiet, examples.weight, examples.episode)
-    hit_draw, hit_worth, all_hits = _draw_with_worth(hits, examples.weight, examples.episode)
+    quiet_draw, quiet_worth, all_quiet = _draw_with_worth(
+        quiet, examples.weight, examples.episode, p.split_rows
+    )
+    hit_draw, hit_worth, all_hits = _draw_with_worth(hits, examples.weight, examples.episode, p.split_rows)
     best_gain, best = 0.0, (0, LEAF)
-    for _ in range(TRIES):
+    for _ in range(p.split_tries):
         feature = features[_pick(len(features))]
         # Halfway between a quiet row and a hit, so that thresholds fall where the data are.
-        one, other = quiet_draw[_pick(NODE_DRAW)], hit_draw[_pick(NODE_DRAW)]
+        one, other = quiet_draw[_pick(p.split_rows)], hit_draw[_pick(p.split_rows)]
         threshold = (np.int64(codes[one, feature]) + codes[other, feature]) // 2
         quiet_rows, quiet_above = _above(quiet_draw, quiet_worth, codes, feature, threshold)
         hit_rows, hits_above = _above(hit_draw, hit_worth, codes, feature, threshold)
         # The balanced draw ranks the splits, but a few episodes drawn many times must not justify one.
-        gain = _gain(hit_rows, quiet_rows, float(NODE_DRAW), float(NODE_DRAW))
+        gain = _gain(hit_rows, quiet_rows, float(p.split_rows), float(p.split_rows))
         if (
             gain > best_gain
-            and MIN_ROWS <= quiet_rows + hit_rows <= 2 * NODE_DRAW - MIN_ROWS
-            and _gain(hits_above, quiet_above, all_hits, all_quiet) > MIN_GAIN
+            and p.min_split_rows <= quiet_rows + hit_rows <= 2 * p.split_rows - p.min_split_rows
+            and _gain(hits_above, quiet_above, all_hits, all_quiet) > p.min_split_gain
         ):
             best_gain, best = gain, (feature, threshold)
     return best
@@ -79,12 +80,12 @@ def _pick(count: int) -> int:
 
 
 @njit(cache=True, error_model="numpy")
-def _draw_with_worth(rows: Rows, weight: Floats, episode: Numbers) -> tuple[Rows, Floats, float]:
+def _draw_with_worth(rows: Rows, weight: Floats, episode: Numbers, count: int) -> tuple[Rows, Floats, float]:
     """A draw, each row's worth as evidence (an episode's rows have at most 1 together), and the sum."""
-    drawn, worth = np.empty(NODE_DRAW, np.int64), np.empty(NODE_DRAW)
+    drawn, worth = np.empty(count, np.int64), np.empty(count)
     step, first, total = draw(rows, weight, np.random.random(), drawn), 0, 0.0
-    for i in range(1, NODE_DRAW + 1):
-        if i == NODE_DRAW or episode[drawn[i]] != episode[drawn[first]]:
+    for i in range(1, count + 1):
+        if i == count or episode[drawn[i]] != episode[drawn[first]]:
             for copy in range(first, i):
                 worth[copy] = min(step, 1 / (i - first))
                 total += worth[copy]

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from zeek_bridge.evidence.tables import Evidence, as_hits
 from zeek_bridge.evidence.training_set import TrainingSet
 from zeek_bridge.features.table import Codes, Group, columns
-from zeek_bridge.model.distance import Precedents
+from zeek_bridge.model.parameters import DEFAULTS, Parameters
 from zeek_bridge.model.trees import Trees
 from zeek_bridge.model.verdicts import ATTACK
-from zeek_bridge.model.version import Gate, Members, Model
+from zeek_bridge.model.version import Model
+from zeek_bridge.model.vote import Members, PoolVote
 from zeek_bridge.training import trial
 from zeek_bridge.training.examples import Examples
 from zeek_bridge.training.forest import grow_tree
 from zeek_bridge.training.method import BY_ANALYST, Assignment, Outcome
-from zeek_bridge.training.novelty import build_gate
-from zeek_bridge.training.overrides import find_precedents
+from zeek_bridge.training.novelty import novelty_check
+from zeek_bridge.training.overrides import find_overrides
 from zeek_bridge.training.rates import leaf_confidence
 from zeek_bridge.training.streams import StreamLearner
 
@@ -31,29 +32,25 @@ STREAMS = {
     "leveraging_bag": columns(Group.FLOW),
 }
 FORESTS = {"flow_forest": columns(Group.FLOW), "context_forest": columns(Group.FLOW, Group.HISTORY)}
-FOREST_TREES = 8
-STREAM_DRAW = 48  # Rows of each class at each update.
-STREAM_SAY = 0.4  # At best, beside a forest's 1: an early split that proves wrong is never taken back.
-ACCEPT_AT = (0.5, 0.5)  # The confidence at which a member votes NORMAL, and ATTACK.
-LEAST_SHARE = 0.2  # Of attacks in a region, at the default sensitivity. The extremes treble it, or third it.
-LEAST_CREDIT = 0.25  # Of a hit, to be taken for a known attack.
 
 Grown = tuple[list[np.ndarray], StreamLearner | None]  # A member's trees, and what goes on learning.
 
 
 class Pool:
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, parameters: Parameters = DEFAULTS) -> None:
+        self._p = parameters
         self._random = np.random.default_rng(seed)
         self._streams = [StreamLearner(kind, features, seed) for kind, features in STREAMS.items()]
         self._standing = np.ones(len(STREAMS) + len(FORESTS))  # Each member's merit beside the best one's.
 
     def learn(self, assignment: Assignment) -> Outcome:
+        p = self._p
         evidence = _apply_rulings(assignment.evidence, assignment.rulings)
         ruled = assignment.rulings["episode"]  # An analyst's label is for learning from, and at once.
-        training_set, held_back = trial.hold_back(evidence, ruled)
+        training_set, held_back = trial.hold_back(evidence, ruled, p)
         if noisy := training_set.noisy_signatures() if training_set else ():
             training_set, held_back = trial.hold_back(
-                evidence.without_hits(pl.col("signature_id").is_in(noisy)), ruled
+                evidence.without_hits(pl.col("signature_id").is_in(noisy)), ruled, p
             )
         if training_set is None:
             return Outcome(None, "no labels to learn from", noisy)
@@ -61,45 +58,55 @@ class Pool:
         model = self._earn_say(self._grow(training_set, assignment), held_back or training_set)
         flagged = trial.verdicts_on_hits(model, training_set) == ATTACK
         # A stray on busy benign traffic may share a leaf with attacks, but must not vouch for its kind.
-        attacks = flagged & (training_set.hits.credit > LEAST_CREDIT)
-        precedents, sighted = find_precedents(training_set, assignment.rulings)
-        model = replace(model, gate=build_gate(training_set, attacks, self._random), precedents=precedents)
+        attacks = flagged & (training_set.hits.credit > p.min_attack_probability)
+        overrides, sighted = find_overrides(training_set, assignment.rulings, p)
+        novelty = novelty_check(training_set, attacks, self._random, p)
+        model = replace(model, checks=(novelty, overrides) if overrides else (novelty,))
 
-        if held_back and assignment.current and (fault := trial.fault(model, assignment.current, held_back)):
+        if (
+            held_back
+            and assignment.current
+            and (fault := trial.fault(model, assignment.current, held_back, p))
+        ):
             return Outcome(None, fault, noisy)
         return Outcome(model, "", noisy, _teachers(training_set, attacks | sighted))
 
     def _grow(self, training_set: TrainingSet, assignment: Assignment) -> Model:
-        examples = Examples.of(training_set)
+        p = self._p
+        examples = Examples.of(training_set, p)
         jobs = [
-            partial(_teach, stream, *examples.balanced_draw(STREAM_DRAW, assignment.fresh_s, self._random))
+            partial(_teach, stream, *examples.balanced_draw(assignment.fresh_s, self._random, p))
             for stream in self._streams
         ] + [
-            partial(_grow_forest, examples, features, self._random.integers(1 << 31, size=FOREST_TREES))
+            partial(_grow_forest, examples, features, self._random.integers(1 << 31, size=p.forest_trees), p)
             for features in FORESTS.values()
         ]
         members, streams = zip(*assignment.map_members(operator.call, jobs), strict=True)
         self._streams = list(filter(None, streams))
         trees = Trees.join([tree for member in members for tree in member])
-        thresholds = np.tile(np.array(ACCEPT_AT, np.float32), (len(members), 1))
+        thresholds = np.tile(
+            np.array((p.normal_threshold, p.attack_threshold), np.float32), (len(members), 1)
+        )
         return Model(
-            (*STREAMS, *FORESTS),
-            Members(np.cumsum([0, *map(len, members)]), thresholds, self._say()),
-            trees,
-            leaf_confidence(trees, training_set, LEAST_SHARE * 3 ** (1 - 2 * assignment.sensitivity)),
-            Gate.open(),
-            Precedents.none(),
+            PoolVote(
+                (*STREAMS, *FORESTS),
+                Members(np.cumsum([0, *map(len, members)]), thresholds, self._say()),
+                trees,
+                leaf_confidence(
+                    trees, training_set, p.attack_share * 3 ** (1 - 2 * assignment.sensitivity), p
+                ),
+            )
         )
 
     def _earn_say(self, model: Model, labels: TrainingSet) -> Model:
         merits = trial.member_merits(model, labels)
         self._standing += (merits / (merits.max() + 1e-9) - self._standing) / 4
-        return replace(model, members=model.members._replace(say=self._say()))
+        return Model(replace(model.pool, members=model.pool.members._replace(weights=self._say())))
 
     def _say(self) -> NDArray[np.float32]:
-        at_best = np.repeat([STREAM_SAY, 1.0], [len(STREAMS), len(FORESTS)])
+        at_best = np.array([getattr(self._p, f"{name}_weight") for name in (*STREAMS, *FORESTS)])
         standing = (self._standing + 1e-9) / (self._standing.max() + 1e-9)
-        return (at_best * (standing**2 + 1e-3)).astype(np.float32)
+        return (at_best * (standing ** (2 * self._p.earned) + 1e-3)).astype(np.float32)
 
 
 def _teachers(training_set: TrainingSet, learned: NDArray[np.bool_]) -> dict[int, str]:
@@ -115,8 +122,8 @@ def _teach(stream: StreamLearner, codes: Codes, hit: NDArray[np.bool_]) -> Grown
     return stream.trees(), stream
 
 
-def _grow_forest(examples: Examples, features: np.ndarray, seeds: np.ndarray) -> Grown:
-    return [grow_tree(examples, features, seed) for seed in seeds], None
+def _grow_forest(examples: Examples, features: np.ndarray, seeds: np.ndarray, p: Parameters) -> Grown:
+    return [grow_tree(examples, features, seed, p) for seed in seeds], None
 
 
 def _apply_rulings(evidence: Evidence, rulings: pl.DataFrame) -> Evidence:

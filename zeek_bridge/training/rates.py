@@ -10,14 +10,8 @@ from numpy.typing import NDArray
 
 from zeek_bridge.evidence.background import Floats
 from zeek_bridge.evidence.training_set import Hits, Sample, Signatures, TrainingSet
+from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.trees import Trees
-
-MIN_LIFT = 1.5  # Times the stray rate. Given enough flows, any error in that rate would be significant.
-FEW_HITS = 8.0  # Trees can fit a leaf around a few strays, so n hits forfeit FEW_HITS / n of their surprise.
-UNSEEN_ROWS = 2.0  # Sampled rows that a leaf is taken to have missed by chance.
-MIN_COVERAGE, MAX_COVERAGE = 0.12, 0.5  # Of an attack's episodes, the share that a signature is taken to hit.
-NORMAL_EPISODES = 2.0  # This many quiet episodes give half the full confidence in normal.
-CLEARED = -2.0  # Hits with less surprise than this do not stand in the way of `normal`.
 
 Leaves = NDArray[np.uint32]
 
@@ -37,18 +31,20 @@ _LEAF = np.dtype(
 _OWN = np.dtype([("episodes", "f8"), ("hits", "f8"), ("seen", "f8"), ("influence", "f8"), ("latest", "i8")])
 
 
-def leaf_confidence(trees: Trees, training_set: TrainingSet, least_share: float) -> NDArray[np.float32]:
+def leaf_confidence(
+    trees: Trees, training_set: TrainingSet, least_share: float, p: Parameters
+) -> NDArray[np.float32]:
     """For each node: in NORMAL and in ATTACK. At `least_share` of attacks, a region is called one."""
-    leaves = _tally(trees, training_set)
+    leaves = _tally(trees, training_set, p)
     share = leaves["attacks"] / (leaves["hit"] + leaves["quiet"] + 1e-9)
     widespread = 1 - 1 / (1 + (share / least_share) ** 3)
     attack = widespread * _belief(leaves["surprise"])
-    doubt = widespread * _belief(leaves["surprise"] - CLEARED)
-    normal = (1 - doubt) * leaves["support"] / (leaves["support"] + NORMAL_EPISODES)
+    doubt = widespread * _belief(leaves["surprise"] + p.doubt_margin)
+    normal = (1 - doubt) * leaves["support"] / (leaves["support"] + p.normal_episodes)
     return np.column_stack([normal, attack]).astype(np.float32)
 
 
-def _tally(trees: Trees, training_set: TrainingSet) -> np.ndarray:
+def _tally(trees: Trees, training_set: TrainingSet, p: Parameters) -> np.ndarray:
     leaves, own = np.zeros(len(trees.nodes), _LEAF), np.zeros(len(trees.nodes), _OWN)
     leaves["surprise"], own["latest"] = -np.inf, -1
     hits, signatures, hit_leaves = (
@@ -57,9 +53,9 @@ def _tally(trees: Trees, training_set: TrainingSet) -> np.ndarray:
         trees.leaves(training_set.hits.codes),
     )
     onsets = np.repeat(signatures.onsets, np.diff(signatures.starts))
-    _start_from_hits(leaves, hit_leaves, onsets, hits)
+    _start_from_hits(leaves, hit_leaves, onsets, hits, p)
     _count_sample(leaves, trees.leaves(training_set.sample.codes), training_set.sample)
-    _weigh_signatures(leaves, own, hit_leaves, hits, signatures, training_set.sample.flows.sum())
+    _weigh_signatures(leaves, own, hit_leaves, hits, signatures, training_set.sample.flows.sum(), p)
     return leaves
 
 
@@ -68,7 +64,9 @@ def _belief(surprise: Floats) -> Floats:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _start_from_hits(leaves: np.ndarray, hit_leaves: Leaves, onsets: Floats, hits: Hits) -> None:
+def _start_from_hits(
+    leaves: np.ndarray, hit_leaves: Leaves, onsets: Floats, hits: Hits, p: Parameters
+) -> None:
     """Sets each leaf's onset, and what the sample may have missed there, to the mean over its hits."""
     counts = np.zeros(len(leaves))
     for places in hit_leaves:
@@ -77,8 +75,8 @@ def _start_from_hits(leaves: np.ndarray, hit_leaves: Leaves, onsets: Floats, hit
             counts[place] += 1
             step = 1 / counts[place]
             leaf.onset += step * (onsets[hit] - leaf.onset)
-            leaf.flows += step * (UNSEEN_ROWS * hits.unseen_flows[hit] - leaf.flows)
-            leaf.quiet += step * (UNSEEN_ROWS * hits.unseen_influence[hit] - leaf.quiet)
+            leaf.flows += step * (p.unseen_rows * hits.unseen_flows[hit] - leaf.flows)
+            leaf.quiet += step * (p.unseen_rows * hits.unseen_influence[hit] - leaf.quiet)
 
 
 @njit(cache=True, nogil=True)
@@ -103,6 +101,7 @@ def _weigh_signatures(
     hits: Hits,
     signatures: Signatures,
     all_flows: float,
+    p: Parameters,
 ) -> None:
     touched = np.empty(len(leaves), np.int64)
     for signature, stray_rate in enumerate(signatures.stray_rates):
@@ -123,7 +122,7 @@ def _weigh_signatures(
         covered, total = 0.0, 1e-9
         for place in touched[:count]:
             leaf, own = leaves[place], owns[place]
-            surprise = _surprise(leaf, own, stray_rate, signatures.strays[signature], all_flows)
+            surprise = _surprise(leaf, own, stray_rate, signatures.strays[signature], all_flows, p)
             leaf.surprise = max(leaf.surprise, surprise)
             own.influence *= surprise > -np.inf
             covered += own.influence**2 / (own.influence + leaf.quiet + 1e-9)
@@ -131,12 +130,14 @@ def _weigh_signatures(
         for place in touched[:count]:
             leaf, own = leaves[place], owns[place]
             leaf.hit += own.influence
-            leaf.attacks += own.influence / min(max(covered / total, MIN_COVERAGE), MAX_COVERAGE)
+            leaf.attacks += own.influence / min(max(covered / total, p.min_coverage), p.max_coverage)
             own.episodes, own.hits, own.seen, own.influence, own.latest = 0, 0, 0, 0, -1
 
 
 @njit(cache=True, error_model="numpy")
-def _surprise(leaf: np.record, own: np.record, stray_rate: float, strays: float, all_flows: float) -> float:
+def _surprise(
+    leaf: np.record, own: np.record, stray_rate: float, strays: float, all_flows: float, p: Parameters
+) -> float:
     """How much likelier a signature's hits are with a rate of the leaf's own than with one rate for all.
 
     It counts by flows, which suits a rule that hits every one, and by episodes, which suits a thresholded
@@ -146,14 +147,14 @@ def _surprise(leaf: np.record, own: np.record, stray_rate: float, strays: float,
     flows, episodes = max(leaf.flows, own.hits), max(leaf.episodes, 1.05 * own.episodes)
     one_rate = (own.hits + strays) / (flows + strays / stray_rate)
     ratio = -np.inf
-    if own.hits > MIN_LIFT * stray_rate * flows:
+    if own.hits > p.min_lift * stray_rate * flows:
         ratio = own.seen * _poisson_gap(own.hits / flows, one_rate)
     share, by_chance = own.episodes / episodes, -np.expm1(-one_rate * flows / episodes)
-    if share > max(by_chance, -MIN_LIFT * np.expm1(-stray_rate * flows / episodes)):
+    if share > max(by_chance, -p.min_lift * np.expm1(-stray_rate * flows / episodes)):
         gap = share * np.log(share / by_chance) + (1 - share) * np.log((1 - share) / (1 - by_chance))
         ratio = max(ratio, gap * episodes * own.seen / own.hits)
     ratio += strays * _poisson_gap(stray_rate, one_rate)
-    return ratio - FEW_HITS / own.seen - np.log(max(all_flows / flows, 1))
+    return ratio - p.few_hits / own.seen - np.log(max(all_flows / flows, 1))
 
 
 @njit(inline="always")

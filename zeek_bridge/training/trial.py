@@ -6,29 +6,30 @@ from numpy.typing import NDArray
 
 from zeek_bridge.evidence.tables import Evidence
 from zeek_bridge.evidence.training_set import TrainingSet
-from zeek_bridge.model.imported import ImportedMember, guest_votes
+from zeek_bridge.model.imported import ImportedMember, ImportedVote
+from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.verdicts import ATTACK
 from zeek_bridge.model.version import Model
 
 RECENT_S = 86400
-MIN_HITS = 40  # Fewer held-back hits cannot tell two models apart, and are better spent on learning.
-TOLERANCE = 0.75  # A candidate needs this share of the current version's merit.
 
 _HELD_BACK = pl.col("age_s").is_between(0, RECENT_S) & (pl.col("episode") % 8 == 0)
 
 
-def hold_back(evidence: Evidence, spared: pl.Series) -> tuple[TrainingSet | None, TrainingSet | None]:
-    """The lesson to learn from and, given enough hits, an eighth of the latest day's episodes as a trial."""
+def hold_back(
+    evidence: Evidence, spared: pl.Series, p: Parameters
+) -> tuple[TrainingSet | None, TrainingSet | None]:
+    """The set to learn from and, given enough hits, an eighth of the latest day's episodes as a trial."""
     held = _HELD_BACK & ~pl.col("episode").is_in(spared.implode())
-    if evidence.hits.select(pl.col("episode").filter(held).n_unique()).item() < MIN_HITS:
-        return TrainingSet.of(evidence), None
-    return TrainingSet.of(evidence, ~held), TrainingSet.of(evidence, held)
+    if evidence.hits.select(pl.col("episode").filter(held).n_unique()).item() < p.min_validation_hits:
+        return TrainingSet.of(evidence, p), None
+    return TrainingSet.of(evidence, p, ~held), TrainingSet.of(evidence, p, held)
 
 
-def fault(candidate: Model, current: Model, trial: TrainingSet) -> str:
+def fault(candidate: Model, current: Model, trial: TrainingSet, p: Parameters) -> str:
     """Why the candidate must not replace the current version, or nothing."""
     merit, to_beat = model_merit(candidate, trial), model_merit(current, trial)
-    if merit < TOLERANCE * to_beat:
+    if merit < p.min_relative_merit * to_beat:
         return f"the candidate had only {merit / to_beat:.0%} of its merit on held-back labels"
     return ""
 
@@ -43,11 +44,13 @@ def model_merit(model: Model, trial: TrainingSet) -> float:
 
 
 def member_merits(model: Model, trial: TrainingSet) -> NDArray[np.float64]:
-    return _merit(model.votes(trial.hits.codes), model.votes(trial.sample.codes), trial)
+    return _merit(model.pool.votes(trial.hits.codes), model.pool.votes(trial.sample.codes), trial)
 
 
 def guest_merits(guests: tuple[ImportedMember, ...], trial: TrainingSet) -> NDArray[np.float64]:
-    return _merit(guest_votes(guests, trial.hits.codes), guest_votes(guests, trial.sample.codes), trial)
+    return _merit(
+        ImportedVote(guests).votes(trial.hits.codes), ImportedVote(guests).votes(trial.sample.codes), trial
+    )
 
 
 def _merit(

@@ -76,7 +76,7 @@ def _judgement(
     return {
         "verdict": _VERDICTS[verdict],
         "suspicion": round(float(scores.suspicion[0]), 3),
-        "decided_by": _decider(model, votes, verdict, novel=bool(scores.novel[0])),
+        "decided_by": model.decided_by(codes, flow["behaviour"].to_numpy())[0] if model else "no model",
         "features": features,
         "votes": votes,
         "teachers": _teachers(taught, codes),
@@ -126,21 +126,10 @@ def _teachers(taught: pl.DataFrame, codes: Codes) -> list[dict[str, Any]]:
 
 
 def _votes(model: Model, codes: Codes) -> list[dict[str, Any]]:
-    shares = model.members.say / model.members.say.sum()
     return [
-        {"member": name, "vote": _VERDICTS[vote], "say": round(float(share), 2)}
-        for name, vote, share in zip(model.names, model.votes(codes)[:, 0], shares, strict=True)
+        {"member": member, "vote": _VERDICTS[votes[0]], "say": round(share, 2)}
+        for member, votes, share in model.ballots(codes)
     ]
-
-
-def _decider(model: Model | None, votes: list[dict[str, Any]], verdict: int, *, novel: bool) -> str:
-    if not model or novel:
-        return "novelty" if model else "no model"
-    leanings = [(vote["vote"] == "attack") - (vote["vote"] == "normal") for vote in votes]
-    lead = model.members.say @ leanings
-    if verdict == (ATTACK if lead > 0 else NORMAL if lead < 0 else REJECTED):
-        return "votes"
-    return "guests" if model.guests else "precedent"
 
 
 def _hit_by(hits: pl.DataFrame, uid: str) -> list[int]:

@@ -45,9 +45,9 @@ def weigh(
     )
     standings = (hits * lifts / best + TRUST_HITS * np.sqrt(FIRST_SAY)) / (hits + TRUST_HITS)
     weighed = [
-        guest._replace(say=float(standing**2)) for guest, standing in zip(guests, standings, strict=True)
+        guest._replace(weight=float(standing**2)) for guest, standing in zip(guests, standings, strict=True)
     ]
     for guest in weighed:
-        if guest.say < LEAST_SAY:
+        if guest.weight < LEAST_SAY:
             log.info("imported member %r is removed: this site's labels do not bear it out", guest.name)
-    return tuple(guest for guest in weighed if guest.say >= LEAST_SAY)
+    return tuple(guest for guest in weighed if guest.weight >= LEAST_SAY)

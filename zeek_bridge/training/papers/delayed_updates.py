@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from zeek_bridge.model.version import Model
 from zeek_bridge.training.method import Assignment, Outcome
 from zeek_bridge.training.papers.error_reject import operating_point, pareto_curve
 from zeek_bridge.training.papers.examples import Examples, Syllabus
-from zeek_bridge.training.papers.members import model_of, published_learner
+from zeek_bridge.training.papers.members import pool_of, published_learner
 from zeek_bridge.training.streams import KINDS
 
 ERROR = 0.1  # The paper's operating point.
@@ -26,14 +27,14 @@ class DelayedUpdates:
             learner.learn(*examples)
         if not self._syllabus.taught:
             return Outcome(None, "no day has labels of both classes yet")
-        model = model_of(self.learners)
+        pool = pool_of(self.learners)
         # The paper chooses them once, on its second month. A daemon has no such month, so it chooses anew.
         thresholds = np.array([self._thresholds(kind, validation) for kind in KINDS], np.float32)
-        model = replace(model, members=model.members._replace(thresholds=thresholds))
+        model = Model(replace(pool, members=pool.members._replace(thresholds=thresholds)))
         return self._syllabus.issue(model, assignment)
 
     def _thresholds(self, kind: str, validation: Examples) -> tuple[float, float]:
-        member = model_of({kind: self.learners[kind]})
+        member = Model(pool_of({kind: self.learners[kind]}))
         suspicion = member.score(validation.codes, np.zeros(len(validation.codes), np.uint64)).suspicion
         if not (curve := pareto_curve(suspicion, validation.attack)):
             return np.inf, np.inf  # With nothing to check it against, a member accepts nothing.

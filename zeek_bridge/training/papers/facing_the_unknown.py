@@ -1,17 +1,17 @@
 """Viegas, Santin, Cogo and Abreu: Facing the Unknown. A Hoeffding tree's verdict stands if the outlier
 detector of that class knows the flow. The other flows are rejected, and both learn from them."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from zeek_bridge.model.novelty import OutlierCheck
 from zeek_bridge.model.trees import TreeSum
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 from zeek_bridge.model.version import Model
+from zeek_bridge.model.vote import PoolVote
 from zeek_bridge.training.method import Assignment, Outcome
 from zeek_bridge.training.papers.examples import Examples, Syllabus
 from zeek_bridge.training.papers.half_space import HalfSpaceTrees
-from zeek_bridge.training.papers.members import model_of, published_learner
+from zeek_bridge.training.papers.members import pool_of, published_learner
 
 # The paper's operating point: it reached this error by finding up to a tenth of known traffic unreliable.
 ERROR, UNRELIABLE_SHARES = 0.005, np.linspace(0, 0.1, 11)
@@ -30,14 +30,16 @@ class FacingTheUnknown:
             detector.learn(examples.codes[examples.attack == verdict])
         if not self._syllabus.taught:
             return Outcome(None, "no day has labels of both classes yet")
-        model = model_of(self.learners)
-        detectors = tuple(self._calibrated(verdict, model, validation) for verdict in self._detectors)
-        return self._syllabus.issue(replace(model, detectors=detectors), assignment)
+        pool = pool_of(self.learners)
+        checks = tuple(
+            OutlierCheck(verdict, self._calibrated(verdict, pool, validation)) for verdict in self._detectors
+        )
+        return self._syllabus.issue(Model(pool, checks), assignment)
 
-    def _calibrated(self, verdict: int, model: Model, validation: Examples) -> TreeSum:
+    def _calibrated(self, verdict: int, pool: PoolVote, validation: Examples) -> TreeSum:
         """The class's detector, less the lowest mass at which that verdict is reliable."""
         detector = self._detectors[verdict].masses()
-        judged = model.votes(validation.codes)[0] == verdict
+        judged = pool.votes(validation.codes)[0] == verdict
         masses, wrong = detector.margins(validation.codes[judged]), validation.attack[judged] != verdict
         if not len(masses):
             return detector.plus(-1 - detector.values.max() * len(detector.roots))  # None is.
