@@ -12,7 +12,8 @@ import polars as pl
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Described, Observations, Observer
-from zeek_bridge.logs.parse.columns import READ_AS, column_of, convert
+from zeek_bridge.logs.kinds import CONN
+from zeek_bridge.logs.parse.columns import convert
 from zeek_bridge.model.verdicts import VERDICT
 from zeek_bridge.model.version import Model
 from zeek_bridge.store.folder import StateFolder
@@ -117,8 +118,8 @@ def _map_ahead(pool: Executor, work: Callable[[Any], T], items: Iterable[Any], a
 
 def _slicer_of_pandas(flows: "pd.DataFrame") -> Slicer:
     # zat makes the time the index.
-    flows = flows.reset_index([name for name in flows.index.names if name in READ_AS.keys() - set(flows)])
-    names = [name for name in flows.columns if column_of(str(name)) in READ_AS]
+    flows = flows.reset_index([name for name in flows.index.names if name in CONN.types.keys() - set(flows)])
+    names = [name for name in flows.columns if CONN.columns_in([str(name)])]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise UserError(f"the flows have more than one column {repeated.pop()}")
     readers = {str(name): _reader(flows[name]) for name in names}

@@ -30,6 +30,57 @@ FLOW = {
 }
 
 
+DETAILS = {
+    "dns": {
+        "query": "WWW.example.org",
+        "qtype": 1,
+        "qtype_name": "A",
+        "rcode": 0,
+        "rcode_name": "NOERROR",
+        "answers": ["edge.example.net", "192.0.2.7"],
+    },
+    "ssl": {
+        "version": "TLSv12",
+        "cipher": "TLS_X",
+        "curve": "x25519",
+        "server_name": "Example.org",
+        "resumed": False,
+        "next_protocol": "h2",
+        "established": True,
+        "ssl_history": "Csx",
+        "cert_chain_fps": ["aa11", "bb22"],
+    },
+    "http": {
+        "method": "GET",
+        "host": "example.org",
+        "uri": "/find?user=SECRET",
+        "referrer": "http://example.org/?SECRET",
+        "user_agent": "curl/8",
+        "request_body_len": 0,
+        "response_body_len": 512,
+        "status_code": 200,
+        "password": "SECRET",
+        "resp_mime_types": ["text/html", "image/png"],
+    },
+    "x509": {
+        "fingerprint": "aa11",
+        "certificate.subject": "CN=example.org,O=Example\\, Inc",
+        "certificate.issuer": "CN=CA",
+        "certificate.not_valid_before": 1.6e9,
+        "certificate.not_valid_after": 1.8e9,
+    },
+}
+
+
+def detail(log, number=0, **changes):
+    shared = list(flow(number).items())[: 1 if log == "x509" else 6]
+    return dict(shared) | DETAILS[log] | changes
+
+
+def detail_log(log, *numbers):
+    return header(detail(log), log) + b"".join(row(detail(log, number)) for number in numbers)
+
+
 def flow(number=0, **changes):
     changes = {f"id.{key}" if f"id.{key}" in FLOW else key: value for key, value in changes.items()}
     return FLOW | {"ts": START + number + 0.25, "uid": f"C{number}"} | changes
@@ -51,6 +102,10 @@ def header(fields=FLOW, path="conn", separator="\t", unset="-"):
 
 def row(record, separator="\t", unset="-"):
     def text(value):
+        if isinstance(value, list):
+            return ",".join(value) or "(empty)"
+        if isinstance(value, str):
+            return value.replace("\\", "\\\\")
         return "FT"[value] if isinstance(value, bool) else unset if value is None else str(value)
 
     return separator.join(map(text, record.values())).encode() + b"\n"

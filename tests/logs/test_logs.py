@@ -26,7 +26,7 @@ DNS_LOG = header(["ts", "uid", "query"], "dns") + b"1700000000.5\tC1\texample.or
         ("formats/cut-short-json.conn.log", 2, 2),  # One line is cut short, and one has port 93145.
         ("formats/cut-short.conn.log", 58, 1),
         ("formats/iso-times.conn.json.gz", 729, 0),
-        ("formats/mixed-paths.zeek.json", 2, 0),
+        ("formats/mixed-paths.zeek.json", 2, 1),  # A dns row has lost its time.
         ("formats/node-name-first.conn.log.gz", 290, 0),
         ("formats/one-day.eve.json.gz", 745, 0),
         ("formats/underscore-keys.conn.log", 134, 0),

@@ -1,10 +1,8 @@
 """Topics as sources of batches, each sensor's lines read by a parser of its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
-from typing import Any, Generic, Protocol
-
-import polars as pl
+from dataclasses import replace
+from typing import Generic, Protocol
 
 from zeek_bridge.cluster.reader import Reader
 from zeek_bridge.cluster.topics import FOREIGN_KEYS, as_blocks, sensor_name
@@ -35,15 +33,7 @@ class TopicSource(Generic[B_co]):
         for sensor in by_sensor.keys() - self._parsers.keys():
             self._parsers[sensor] = self._new_parser(sensor)
         batches = [self._parsers[sensor].parse(*as_blocks(values)) for sensor, values in by_sensor.items()]
-        tables: dict[str, Any] = {
-            field.name: pl.concat([getattr(batch, field.name) for batch in batches])
-            for field in fields(batches[0])
-            if field.type is pl.DataFrame
-        }
-        bad_lines = sum(batch.bad_lines for batch in batches)
-        return type(batches[0])(
-            **tables, positions=messages.positions, bad_lines=bad_lines, gaps=messages.gaps
-        )
+        return replace(batches[0].concat(batches), positions=messages.positions, gaps=messages.gaps)
 
     def backlog_bytes(self) -> int:
         return self._reader.backlog_bytes()

@@ -1,12 +1,14 @@
 """What every source of flows and alerts delivers, whatever format it reads."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import polars as pl
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+UNKNOWN_PROTOCOL = 255
+MAX_TEXT_BYTES = 1024  # Longer texts are cut to this many characters.
 
 # Columns down to `proto` are never null. In the others, null means that Zeek left the field unset.
 FLOWS = pl.Schema(
@@ -68,7 +70,7 @@ ACTIVITY = pl.Schema(
 
 # What the dns, ssl and http logs say about a flow. The shared columns are as in FLOWS, and never null.
 # In the others, null means unset, or that this site does not log the field. Names are in lower case.
-_OF_FLOW = {name: FLOWS[name] for name in ("sensor", "ts", "uid", "orig_h", "orig_p", "resp_h", "resp_p")}
+_OF_FLOW: dict[str, Any] = {name: FLOWS[name] for name in FLOWS.names()[: FLOWS.names().index("proto")]}
 
 DNS = pl.Schema(
     {
@@ -135,6 +137,19 @@ class Details:
     http: pl.DataFrame = field(default_factory=HTTP.to_frame)
     x509: pl.DataFrame = field(default_factory=X509.to_frame)
 
+    def by_log(self) -> dict[str, pl.DataFrame]:
+        return {log.name: getattr(self, log.name) for log in fields(self)}
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{log.name: stacked([getattr(part, log.name) for part in parts]) for log in fields(cls)})
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """At least one frame as one. Usually all but one are empty, and then nothing is copied."""
+    filled = [frame for frame in frames if len(frame)] or frames[:1]
+    return filled[0] if len(filled) == 1 else pl.concat(filled).rechunk()
+
 
 def extended(schema: pl.Schema, **columns: Any) -> pl.Schema:
     return pl.Schema({**schema, **columns})
@@ -152,10 +167,28 @@ class Batch:
     bad_lines: int = 0
     gaps: int = 0  # Stretches of a log that were destroyed before they could be read.
 
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        """At least one batch, in the order in which they were read, as one."""
+        joins: dict[Any, Any] = {pl.DataFrame: stacked, Details: Details.concat, int: sum}
+        parts = {
+            part.name: joins[part.type]([getattr(batch, part.name) for batch in batches])
+            for part in fields(cls)
+            if part.type in joins
+        }
+        positions = {key: value for batch in batches for key, value in batch.positions.items()}
+        return replace(batches[0], positions=positions, **parts)
+
 
 @dataclass(frozen=True)
 class FlowBatch(Batch):
     flows: pl.DataFrame
+    details: Details = field(default_factory=Details)
+
+    def records_read(self) -> dict[str, int]:
+        """The number of rows from each log that gave any."""
+        frames = {"conn": self.flows, **self.details.by_log()}
+        return {log: len(rows) for log, rows in frames.items() if len(rows)}
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,40 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from math import inf
 from typing import Generic, TypeVar
+
+import polars as pl
 
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.logs.schema import Batch, EveBatch, FlowBatch, Positions, Source
 from zeek_bridge.logs.tail.blocks import Block
-from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.heads import CONN, EVE
+from zeek_bridge.logs.tail.follower import Follower, RawBatch
+from zeek_bridge.logs.tail.heads import CONN, EVE, ZEEK
 
 B = TypeVar("B", bound=Batch)
 
 # Each batch costs some milliseconds whatever its size, so where a block yields few rows, several are read.
 FLOWS_PER_BATCH, ALERTS_PER_BATCH = 140_000, 10_000
 MAX_BLOCKS = 3
+DETAIL_BLOCKS = 6  # In one batch.
+DETAILS_AHEAD_S = 60  # Rows are stamped when a request begins and written when it ends, so not in order.
+_OUTLIERS, _DAY_S = 4, 86_400
 
 
 def conn_logs(
-    patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
+    patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = "", details: bool = True
 ) -> Source[FlowBatch]:
     """The flows in files, folders, globs or "-", oldest first, from `positions` on.
 
+    The `details` in the logs beside them come no later than their flows.
     With `follow`, a file's rotated and archived forms are read too, and None from `read` means "not yet".
     Without it, the logs are taken to be finished, and None means the end.
     """
-    follower = Follower(CONN, patterns, positions, follow=follow, sensor=sensor)
+    follower = Follower(ZEEK if details else CONN, patterns, positions, follow=follow, sensor=sensor)
     parser = ConnParser(sensor)
-    return _Parsed(
+    return _WithDetails(
         follower,
         lambda blocks: parser.parse(*chain.from_iterable(blocks)),
         lambda batch: len(batch.flows) / FLOWS_PER_BATCH,
@@ -59,17 +66,54 @@ class _Parsed(Generic[B]):
         self._blocks = 1
 
     def read(self) -> B | None:
-        if (raw := self._follower.read(self._blocks)) is None:
+        if (raw := self._follower.read(self._blocks, companions=False)) is None:
             return None
-        batch = self._parse(raw.blocks)
+        batch = self._parsed(raw)
         fullness = self._fullness(batch)
         self._blocks = min(max(int(self._blocks / fullness), 1), MAX_BLOCKS) if fullness else MAX_BLOCKS
-        return replace(
-            batch, positions=raw.positions, bad_lines=batch.bad_lines + raw.bad_lines, gaps=raw.gaps
-        )
+        return batch
 
     def backlog_bytes(self) -> int:
         return self._follower.backlog_bytes()
 
     def close(self) -> None:
         self._follower.close()
+
+    def _parsed(self, raw: RawBatch) -> B:
+        batch = self._parse(raw.blocks)
+        return replace(
+            batch, positions=raw.positions, bad_lines=batch.bad_lines + raw.bad_lines, gaps=raw.gaps
+        )
+
+
+class _WithDetails(_Parsed[FlowBatch]):
+    """Holds each batch of flows back until the other logs have been read up to its time."""
+
+    _waiting: FlowBatch | None = None
+    _until = inf
+
+    def read(self) -> FlowBatch | None:
+        if not (batch := self._waiting):
+            batch = super().read()
+            self._until = _latest_end(batch.flows) + DETAILS_AHEAD_S if batch else inf
+        self._waiting = None
+        if not (raw := self._follower.read_companions(DETAIL_BLOCKS, self._until)):
+            return batch
+        details = self._parsed(raw)
+        if not (batch and self._follower.has_companions(self._until)):
+            return FlowBatch.concat([batch, details]) if batch else details
+        # A position that the waiting flows have moved must not be stored before they are.
+        theirs = {key: value for key, value in details.positions.items() if key in batch.positions}
+        self._waiting = replace(batch, positions={**batch.positions, **theirs})
+        return replace(details, positions={k: v for k, v in details.positions.items() if k not in theirs})
+
+    def backlog_bytes(self) -> int:
+        return super().backlog_bytes() + (
+            int(self._waiting.flows.estimated_size()) + 1 if self._waiting else 0
+        )
+
+
+def _latest_end(flows: pl.DataFrame) -> float:
+    """A few absurd times do not count, or they would have every detail read at once."""
+    ends = (flows["ts"] + flows["duration"].fill_null(0)).top_k(_OUTLIERS + 1).sort().to_list()
+    return max((end for end in ends if end <= ends[0] + _DAY_S), default=-inf)

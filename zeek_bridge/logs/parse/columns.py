@@ -1,85 +1,76 @@
-"""Zeek's conn columns, however they are named and typed, as FLOWS."""
+"""Zeek's columns, however they are named and typed, in the schema of their kind of log."""
 
-import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 import polars as pl
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.logs.kinds import CONN, KINDS, LIST, LogKind
 from zeek_bridge.logs.parse.times import epoch_seconds, iso_seconds, seconds_of
-from zeek_bridge.logs.schema import FLOWS, ICMP, ICMP6, TCP, UDP
+from zeek_bridge.logs.schema import MAX_TEXT_BYTES, Details
 
-ENDPOINTS = ("orig_h", "orig_p", "resp_h", "resp_p")
-REQUIRED = ("ts", "uid", *ENDPOINTS)
-TELLTALES = ("conn_state", "history", "orig_pkts", "orig_bytes")  # Other logs have none of these...
-LOOKALIKE_LOGS = ("conn_long", "open_conn")  # ...except those that preview flows which are still open.
+LATEST_TIME = 10**10  # In the year 2286.
 
-UNKNOWN_PROTOCOL = 255
-MAX_TEXT_BYTES = 1024
-
-# The type in which each column is read from a log.
-READ_AS: dict[str, pl.DataType] = {
-    **{name: dtype for name, dtype in FLOWS.items() if name != "sensor"},
-    "proto": pl.String(),
-    "ip_proto": pl.UInt8(),
-}
-
+_TIMES = ("ts", "not_before", "not_after")
 _BLANKS = " \ufeff"  # Joining files can leave a byte order mark at the start of a row.
-_SCOPED = re.compile(r"id[\W_]{1,3}((?:orig|resp)_[hp])")
 
 
-def column_of(field: str) -> str:
-    """Our name for one of Zeek's fields: `id.orig_h` and `id_orig_h` are `orig_h`."""
-    return scoped[1] if (scoped := _SCOPED.fullmatch(field)) else field
-
-
-def conform(frame: pl.DataFrame, sensor: str = "") -> pl.DataFrame:
-    """A frame with Zeek's column names as FLOWS.
+def conform(frame: pl.DataFrame, sensor: str = "", kind: LogKind = CONN) -> pl.DataFrame:
+    """A frame with Zeek's column names in the schema of its kind, which is FLOWS by default.
 
     Rows that lack a usable time, uid or endpoint are dropped. Other unusable values become null.
     """
-    flows, usable = convert(frame, sensor)
-    return flows.filter(usable)
+    rows, usable = convert(frame, sensor, kind=kind)
+    return rows.filter(usable)
+
+
+def conform_details(frames: Mapping[str, pl.DataFrame], sensor: str = "") -> Details:
+    """As `conform`, for frames named after their logs, such as `{"dns": frame}`."""
+    known = Details().by_log()
+    if unknown := sorted(frames.keys() - known.keys()):
+        raise UserError(f"cannot use a log named {unknown[0]!r}; the choices are {', '.join(known)}")
+    return Details(**{log: conform(rows, sensor, KINDS[log]) for log, rows in frames.items() if len(rows)})
 
 
 def convert(
-    table: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)")
+    table: pl.DataFrame, sensor: str, unset: tuple[str, ...] = ("-", "(empty)"), kind: LogKind = CONN
 ) -> tuple[pl.DataFrame, pl.Series]:
-    """Every row in the columns of FLOWS, and which of the rows are usable."""
-    if table.schema.get("ts") == pl.String:
-        table = table.with_columns(ts=_time_in(table["ts"]))
-    converted = table.select_seq(_expressions(tuple(table.schema.items()), sensor, unset))
-    usable, is_icmp = converted.select_seq(_USABLE, pl.col("proto") == ICMP)
-    # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
-    icmp = is_icmp.arg_true()
-    over_ipv6 = converted["orig_h"].gather(icmp).str.contains(":", literal=True)
-    if over_ipv6.any():
-        converted = converted.with_columns(converted["proto"].scatter(icmp.filter(over_ipv6), ICMP6))
-    return converted, usable
-
-
-_USABLE = pl.all_horizontal(pl.col(REQUIRED).is_not_null())
+    """Every row in the columns of the kind's schema, and which of the rows are usable."""
+    times, expressions = _plan(kind, tuple(table.schema.items()), unset)
+    typed = table.with_columns(_seconds(table[name]) for name in times).select_seq(expressions)
+    rows = (
+        kind.reader(typed).with_columns_seq(sensor=pl.lit(sensor, pl.String)).select_seq(kind.schema.names())
+    )
+    texts = [name for name, dtype in kind.schema.items() if dtype == pl.String]
+    longest = rows.select_seq(pl.col(texts).str.len_bytes().max()).row(0)
+    if long := [name for name, size in zip(texts, longest, strict=True) if (size or 0) > MAX_TEXT_BYTES]:
+        rows = rows.with_columns_seq(_shortened(name, is_key=name in kind.required) for name in long)
+    is_usable = pl.all_horizontal(pl.col(kind.required).is_not_null(), pl.col("ts") < LATEST_TIME)
+    return rows, rows.select_seq(is_usable).to_series()
 
 
 @lru_cache(maxsize=64)
-def _expressions(
-    schema: tuple[tuple[str, pl.DataType], ...], sensor: str, unset: tuple[str, ...]
-) -> list[pl.Expr]:
-    given = {column_of(field): (pl.col(field), dtype) for field, dtype in schema}
-    if missing := [name for name in REQUIRED if name not in given]:
-        names = ", ".join(f"id.{name}" if name in ENDPOINTS else name for name in missing)
-        raise UserError(f"these are not Zeek conn records: they have no {names}")
+def _plan(
+    kind: LogKind, schema: tuple[tuple[str, pl.DataType], ...], unset: tuple[str, ...]
+) -> tuple[list[str], list[pl.Expr]]:
+    """The fields that hold times, and how to type each column once those are seconds."""
+    dtypes = dict(schema)
+    if missing := kind.missing_from(dtypes):
+        raise UserError(f"these are not Zeek {kind.name} records: they have no {', '.join(missing)}")
+    given = kind.columns_in(dtypes)
 
     def converted(name: str, target: pl.DataType) -> pl.Expr:
+        target = pl.String() if target == LIST else target
         if name not in given:
             return pl.lit(None, target)
-        column, dtype = given[name]
+        column, dtype = pl.col(given[name]), dtypes[given[name]]
+        if name in _TIMES:
+            return _amount(column, target)
+        if isinstance(dtype, pl.List):
+            column, dtype = column.cast(LIST).list.join(","), pl.String()
         if isinstance(dtype, pl.Categorical | pl.Enum):
             column, dtype = column.cast(pl.String), pl.String()
-        if name == "ts":
-            return _amount(_seconds(column, dtype), target)
-        if name == "proto":
-            return _protocol(column, dtype)
         if target == pl.String:
             return _text(column.cast(pl.String), unset)
         if target == pl.Boolean:
@@ -90,12 +81,8 @@ def _expressions(
             column = number_in(column, target)
         return _amount(column, target)
 
-    columns = {name: converted(name, target) for name, target in FLOWS.items()}
-    columns["sensor"] = pl.lit(sensor, pl.String)
-    columns["proto"] = pl.coalesce(
-        converted("ip_proto", pl.UInt8()), columns["proto"], pl.lit(UNKNOWN_PROTOCOL, pl.UInt8)
-    )
-    return [column.alias(name) for name, column in columns.items()]
+    times = [given[name] for name in _TIMES if name in given]
+    return times, [converted(name, target).alias(name) for name, target in kind.types.items()]
 
 
 def number_in(text: pl.Expr, target: pl.DataType) -> pl.Expr:
@@ -115,13 +102,29 @@ def _time_in(texts: pl.Series) -> pl.Series:
     return number
 
 
-def _seconds(ts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype == pl.Datetime:
-        return epoch_seconds(ts)
-    number = ts.cast(pl.Float64, strict=False)
-    whole = number.cast(pl.Int64, strict=False)
-    are_milliseconds = (whole > 10**11) & (whole == number)  # As seconds, they would be after the year 5000.
-    return pl.when(are_milliseconds).then(seconds_of(whole, 1000)).otherwise(number)
+def _seconds(times: pl.Series) -> pl.Series:
+    """Epoch seconds, from dates, text, or a count of seconds, milliseconds, microseconds or nanoseconds."""
+    if times.dtype == pl.Datetime:
+        return times.to_frame().select_seq(epoch_seconds(pl.first())).to_series()
+    is_text = times.dtype in (pl.String, pl.Categorical)
+    numbers = _time_in(times.cast(pl.String)) if is_text else times.cast(pl.Float64, strict=False)
+    if (numbers > 10**12).any():
+        whole = pl.first().cast(pl.Int64, strict=False)
+        # As a count of the next larger unit, each of these would be after the year 30,000.
+        numbers = (
+            numbers.to_frame()
+            .select_seq(
+                pl.when(whole > 10**18)
+                .then(seconds_of((whole + 500) // 1000, 10**6))
+                .when(whole > 10**15)
+                .then(seconds_of(whole, 10**6))
+                .when((whole > 10**12) & (whole == pl.first()))
+                .then(seconds_of(whole, 1000))
+                .otherwise(pl.first())
+            )
+            .to_series()
+        )
+    return numbers.alias(times.name)
 
 
 def _amount(column: pl.Expr, target: pl.DataType) -> pl.Expr:
@@ -132,8 +135,14 @@ def _amount(column: pl.Expr, target: pl.DataType) -> pl.Expr:
 
 
 def _text(column: pl.Expr, unset: tuple[str, ...]) -> pl.Expr:
-    fits = column.str.len_bytes().is_between(1, MAX_TEXT_BYTES)
-    return pl.when(fits, *(column != marker for marker in unset if marker)).then(column)
+    return pl.when(*(column != marker for marker in dict.fromkeys(("", *unset)))).then(column)
+
+
+def _shortened(name: str, *, is_key: bool) -> pl.Expr:
+    """A part of a uid or an address would name something else, so those become null."""
+    column = pl.col(name)
+    fits = column.str.len_bytes() <= MAX_TEXT_BYTES
+    return pl.when(fits).then(column) if is_key else column.str.head(MAX_TEXT_BYTES)
 
 
 def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -141,10 +150,3 @@ def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return column.cast(pl.Boolean, strict=False)
     yes = (column == "T") | (column == "true")
     return pl.when(yes | (column == "F") | (column == "false")).then(yes)
-
-
-def _protocol(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype != pl.String:
-        return column.cast(pl.UInt8, strict=False)
-    numbers = {"tcp": TCP, "udp": UDP, "icmp": ICMP}
-    return pl.coalesce(pl.when(column == name).then(pl.lit(n, pl.UInt8)) for name, n in numbers.items())

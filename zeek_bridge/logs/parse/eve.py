@@ -8,12 +8,22 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.logs.complaints import Complaints
-from zeek_bridge.logs.parse.columns import MAX_TEXT_BYTES, UNKNOWN_PROTOCOL, number_in
+from zeek_bridge.logs.parse.columns import number_in
 from zeek_bridge.logs.parse.jsonl import Path
 from zeek_bridge.logs.parse.lines import joined, one_record_a_line, split_lines
 from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted
 from zeek_bridge.logs.parse.times import iso_seconds
-from zeek_bridge.logs.schema import ACTIVITY, ALERTS, ICMP, ICMP6, TCP, UDP, EveBatch
+from zeek_bridge.logs.schema import (
+    ACTIVITY,
+    ALERTS,
+    ICMP,
+    ICMP6,
+    MAX_TEXT_BYTES,
+    TCP,
+    UDP,
+    UNKNOWN_PROTOCOL,
+    EveBatch,
+)
 
 # Our incidents and exported rules. Learning from them would be learning from our own verdicts.
 OWN_SIGNATURE_IDS = range(1_990_000, 2_000_000)

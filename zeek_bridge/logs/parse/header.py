@@ -22,6 +22,10 @@ class Header:
     path: bytes = b""
     fields: tuple[bytes, ...] = ()
 
+    @property
+    def names(self) -> list[str]:
+        return [field.decode(errors="replace") for field in self.fields]
+
     def __bytes__(self) -> bytes:
         """Header lines that put this header in force."""
         lines = [

@@ -24,8 +24,8 @@ _QUOTE, _BACKSLASH, _COLON, _COMMA, _SPACE, _TAB, _RETURN, _NULL = b'"\\:, \t\rn
 _OBJECT, _OBJECT_END, _ARRAY, _ARRAY_END = b"{}[]"
 _IS_PADDING = np.isin(np.arange(256), list(PADDING))
 _IS_IN_WORD = np.isin(np.arange(256), list(f"{string.ascii_letters}{string.digits}+-.".encode()))
-_MAX_KEY_BYTES = 16
-_SLOT_BITS = 9
+_SLOT_BITS = 10
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 _KEY = np.dtype([("head", np.uint64), ("tail", np.uint64), ("parent", np.int32), ("node", np.int32)])
 _LEVEL = np.dtype([("node", np.int32), ("before", np.int32), ("closer", np.int32)])
 _U = np.uint64
@@ -48,16 +48,26 @@ class Keys(NamedTuple):
         keys.slots["node"] = keys.other
         for path, node in nodes.items():
             if path:
-                head, tail = np.frombuffer(path[-1].encode().ljust(_MAX_KEY_BYTES, b"\0"), _U)
+                name = path[-1].encode()
+                head, tail = map(_U, _digest(np.frombuffer(name + bytes(16), np.uint8), 0, len(name)))
                 parent = nodes[path[:-1]]
                 keys.slots[_slot(keys.slots, keys.other, parent, head, tail)] = head, tail, parent, node
         return keys
 
 
 @njit(cache=True, forceinline=True)
+def _digest(text: Text, start: int, length: int) -> tuple[np.uint64, np.uint64]:
+    """Two words that stand for a key: its own bytes, or past the sixteenth a hash of them."""
+    tail = word_at(text, start + 8) & first_bytes(length - 8)
+    for done in range(16, length, 8):
+        tail = tail * _ODD + (word_at(text, start + done) & first_bytes(length - done))
+    return word_at(text, start) & first_bytes(length), tail
+
+
+@njit(cache=True, forceinline=True)
 def _slot(slots: np.ndarray, other: int, parent: int, head: np.uint64, tail: np.uint64) -> np.uint64:
     """Where a key is, or else where it would go."""
-    slot = (head + _U(3) * tail + _U(parent)) * _U(0x9E3779B97F4A7C15) >> _U(64 - _SLOT_BITS)
+    slot = (head + _U(3) * tail + _U(parent)) * _ODD >> _U(64 - _SLOT_BITS)
     while True:
         key = slots[slot]
         if key.node == other or (key.head == head) & (key.tail == tail) & (key.parent == parent):
@@ -143,11 +153,8 @@ def _read_object(
             end = _end_of_text(text, at + 1)
             if text[_U(end)] != _QUOTE:
                 return -1
-            length = end - at - 1
-            if length <= _MAX_KEY_BYTES:
-                head = word_at(text, at + 1) & first_bytes(length)
-                tail = word_at(text, at + 9) & first_bytes(length - 8)
-                node = keys.slots[_slot(keys.slots, keys.other, level.node, head, tail)].node
+            head, tail = _digest(text, at + 1, end - at - 1)
+            node = keys.slots[_slot(keys.slots, keys.other, level.node, head, tail)].node
             at = _skip_spaces(text, end + 1)
             if text[_U(at)] != _COLON:
                 return -1

@@ -24,11 +24,12 @@ class Layout:
     def __init__(self, wanted: Mapping[str, Wanted]) -> None:
         self.keys = Keys.of([column.paths for column in wanted.values()])
         self.columns = {name: Column(field, wanted[name].dtype) for field, name in enumerate(wanted)}
-        self.texts = [name for name, column in wanted.items() if column.dtype == pl.String]
+        self.texts = [name for name, column in wanted.items() if column.dtype in (pl.String, pl.List)]
+        self.lists = [name for name, column in wanted.items() if column.dtype == pl.List]
 
 
 class Records:
-    """A `frame` as `Table` gives it, with escapes undone, and the `broken` lines."""
+    """A `frame` as `Table` gives it, and the `broken` lines. Texts are unescaped, and lists joined."""
 
     def __init__(self, parts: Sequence[bytes], layout: Layout) -> None:
         self._table = Table(parts, layout.keys, layout.columns)
@@ -37,7 +38,7 @@ class Records:
             lines = split_lines(b"\n".join(parts))
             mended = joined(lines.replace(torn, torn.str.extract(_LAST_RECORD)))
             self._table = Table([mended], layout.keys, layout.columns)
-        self.frame = self._table.frame
+        self.frame = self._table.frame.with_columns(_joined(self._table.frame[name]) for name in layout.lists)
         if any(b"\\" in part for part in parts):
             self.frame = self.frame.with_columns(_unescaped(self.frame[name]) for name in layout.texts)
 
@@ -48,6 +49,11 @@ class Records:
 
 def _unless_blank(lines: pl.Series) -> pl.Series:
     return lines.filter(lines.str.strip_chars(PADDING.decode()) != "") if len(lines) else lines
+
+
+def _joined(lists: pl.Series) -> pl.Series:
+    members = lists.str.strip_prefix('["').str.strip_suffix('"]').str.strip_prefix("[]")
+    return members.str.replace_many(['","', '", "'], [",", ","])
 
 
 def _unescaped(texts: pl.Series) -> pl.Series:

@@ -121,7 +121,7 @@ class Table:
 
 
 def _as_lines(part: bytes) -> Text:
-    """Valid UTF-8 that ends with a newline, as polars and the kernels take for granted."""
+    """Valid UTF-8 that ends with a newline, which polars and the kernels take for granted."""
     valid = as_utf8(part)
     return np.frombuffer(valid if valid.endswith(b"\n") else valid + b"\n", np.uint8)
 

@@ -23,7 +23,7 @@ class Catalogue:
     def __init__(self, kind: Kind, patterns: Sequence[str], *, follow: bool) -> None:
         self._kind = kind
         self._follow = follow
-        self._discovery = Discovery(patterns, kind.other_names, follow=follow)
+        self._discovery = Discovery(patterns, kind.other_names, follow=follow, siblings=kind.siblings)
         self._named = self._discovery.named()
         self._complaints = Complaints()
         self._copies: dict[tuple[int, int], Copy] = {}  # By device and inode.
@@ -57,12 +57,12 @@ class Catalogue:
     def sweep(self) -> None:
         self._stale, self._next_sweep = False, time.monotonic() + SWEEP_S
         known, self._copies = self._copies, {_inode(copy.status): copy for copy in self._open}
-        for pattern, paths in self._discovery.find().items():
-            copies = [copy for path in paths if (copy := self._examine(path, known))]
-            # Just after a rotation, a folder's only log may be empty.
-            found = any(copy.is_wanted or not copy.status.st_size for copy in copies)
-            if self._starting and not self._follow and not found:
-                raise UserError(f"found no {self._kind.description} in {pattern}")
+        found = {
+            pattern: [copy for path in paths if (copy := self._examine(path, known))]
+            for pattern, paths in self._discovery.find().items()
+        }
+        if self._starting:
+            self._require_logs(found)
         self.changed &= set(self._copies.values())
         candidates = (copy for copy in self._copies.values() if copy.log or not copy.head)
         self._active = heapq.nlargest(ACTIVE_FILES, candidates, key=lambda copy: copy.status.st_mtime)
@@ -93,6 +93,18 @@ class Catalogue:
     def close(self) -> None:
         for copy in list(self._open):
             self.release(copy)
+
+    def _require_logs(self, found: dict[str, list[Copy]]) -> None:
+        """Companions alone are not enough. Just after a rotation, a folder's only log may be empty."""
+        has_flows = any(copy.is_wanted and not copy.is_companion for copy in self._copies.values())
+        for pattern, copies in found.items():
+            for copy in copies:
+                if copy.is_companion and copy.path in self._named and copy.head and not has_flows:
+                    raise UserError(self._kind.refusal(pattern, b"", copy.head.header))
+            if not self._follow and not any(
+                (copy.is_wanted and has_flows) or not copy.status.st_size for copy in copies
+            ):
+                raise UserError(f"found no {self._kind.description} in {pattern}")
 
     def _refresh(self, copy: Copy) -> None:
         version = copy.version
@@ -132,6 +144,8 @@ class Catalogue:
         text = copy.identify(finished=not self._follow, thorough=is_named)
         header = copy.head.header if copy.head else Header().after(text[: text.rfind(b"\n") + 1])
         copy.is_wanted = self._kind.shows_in(text, header) or (is_named and self._kind.may_follow(text))
+        copy.is_companion = not copy.is_wanted and self._kind.is_companion(text, header)
+        copy.is_wanted |= copy.is_companion
         if copy.is_wanted and copy.head:
             copy.log = copy.head.fingerprint
             return

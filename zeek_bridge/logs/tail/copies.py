@@ -24,6 +24,7 @@ class Copy:
         self.head: Head | None = None
         self.log = ""  # The identity of its log, if that is of the kind wanted.
         self.is_wanted = False  # Whether it is of that kind, even if it has no record yet.
+        self.is_companion = False  # Whether it is a log that accompanies that kind, as dns does conn.
         self.is_packed = False
         self.is_damaged = False
         self.content: Content | None = None

@@ -48,7 +48,16 @@ class _Listing:
 class Discovery:
     """A folder is listed again only when it has changed, so thousands of archives cost little."""
 
-    def __init__(self, patterns: Sequence[str], other_names: re.Pattern[str], *, follow: bool) -> None:
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        other_names: re.Pattern[str],
+        *,
+        follow: bool,
+        siblings: Sequence[str] = (),
+    ) -> None:
+        """Where a name has the first of `siblings`, files with the others in its place are found too."""
+        self._siblings = siblings
         self._other_names = other_names
         self._follow = follow
         self._listings: dict[str, _Listing] = {}
@@ -99,10 +108,18 @@ class Discovery:
                 yield from self._archives(path, _ANY_NAME)
         else:
             yield str(path)
+            if not self._follow and len(self._siblings) > 1 and self._siblings[0] in path.name:
+                yield from self._files_in(str(path.parent), self._names(_same_period(path.name), own=False))
             if self._follow:
-                relatives = _rotated_names(path.name)
+                relatives = self._names(_rotated_names(path.name))
                 yield from self._files_in(str(path.parent), relatives)
                 yield from self._archives(path.parent, relatives)
+
+    def _names(self, expression: str, *, own: bool = True) -> re.Pattern[str]:
+        if len(self._siblings) > 1:
+            words = self._siblings if own else self._siblings[1:]
+            expression = expression.replace(self._siblings[0], f"(?:{'|'.join(words)})", 1)
+        return re.compile(expression)
 
     def _archives(self, folder: Path, names: re.Pattern[str]) -> Iterator[str]:
         """Wherever ZeekControl and Zeek's supervisor take the logs of a folder."""
@@ -132,7 +149,7 @@ class Discovery:
                     yield from self._matches(inner, parts, depth + 1)
             return
         if not rest:
-            yield from self._files_in(folder, re.compile(fnmatch.translate(part)))
+            yield from self._files_in(folder, self._names(fnmatch.translate(part)))
         for inner in self._folders_in(folder, part):
             yield from self._matches(inner, rest or ["**"], depth)
 
@@ -187,8 +204,14 @@ def _leads_back(folder: str) -> bool:
     )
 
 
-def _rotated_names(name: str) -> re.Pattern[str]:
+def _same_period(name: str) -> str:
+    """A name, packed or not. Logs that are rotated together differ in when they were opened."""
+    before, *after = re.split(r"\d\d:\d\d:\d\d(?=-\d\d:)", name.removesuffix(".gz"), maxsplit=1)
+    return r"[\d:]{8}".join(map(re.escape, [before, *after])) + r"(?:\.gz)?$"
+
+
+def _rotated_names(name: str) -> str:
     """For eve.json: itself, eve.json.1, eve.json-20240501.gz, eve.2.json, eve-2024-05-01-13:00.json."""
     live = Path(name.removesuffix(".gz"))
     stem, suffix = re.escape(live.stem), re.escape(live.suffix)
-    return re.compile(rf"{stem}(?:[._-]+\d.*)?{suffix}(?:[._-]\d[\d_:.-]*)?(?:\.gz)?$")
+    return rf"{stem}(?:[._-]+\d.*)?{suffix}(?:[._-]\d[\d_:.-]*)?(?:\.gz)?$"

@@ -4,9 +4,10 @@ import heapq
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from math import inf
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
@@ -52,16 +53,42 @@ class Follower:
         self._owed = {log for log, mark in self._bookmarks.by_log.items() if mark.unfinished and follow}
         self._take_stock()
 
-    def read(self, blocks: int = 1) -> RawBatch | None:
+    def read(self, blocks: int = 1, *, companions: bool = True) -> RawBatch | None:
         if self._catalogue.poll():
             self._take_stock()
-        room = blocks * self._block_bytes
-        while (room := self._read_files(room)) > 0 and not self._catalogue.is_current():
-            self._catalogue.sweep()
-            self._take_stock()
+        room = self._fill(blocks * self._block_bytes, lambda copy: companions or not copy.is_companion)
         for stream in self._streams:
             while room > 0 and (cut := stream.next_cut(min(room, self._block_bytes))):
                 room -= self._accept(cut, stream.name)
+        return self._take_batch()
+
+    def read_companions(self, blocks: int, until: float = inf) -> RawBatch | None:
+        """From the companion logs that have not been read past a time."""
+        self._fill(blocks * self._block_bytes, lambda copy: self._is_companion_before(copy, until))
+        return self._take_batch()
+
+    def has_companions(self, until: float) -> bool:
+        return any(self._is_companion_before(copy, until) for copy in self._catalogue.changed)
+
+    def backlog_bytes(self) -> int:
+        return self._backlog_bytes
+
+    def close(self) -> None:
+        self._catalogue.close()
+        for stream in self._streams:
+            stream.close()
+
+    def _fill(self, room: int, is_due: Callable[[Copy], bool]) -> int:
+        while (room := self._read_files(room, is_due)) > 0 and not self._catalogue.is_current():
+            self._catalogue.sweep()
+            self._take_stock()
+        return room
+
+    def _is_companion_before(self, copy: Copy, time: float) -> bool:
+        assert copy.head
+        return copy.is_companion and (self._bookmarks.get(copy.log).time or copy.head.earliest) <= time
+
+    def _take_batch(self) -> RawBatch | None:
         if self._bookmarks.is_overfull():
             self._bookmarks.evict(self._catalogue.logs())
 
@@ -71,14 +98,6 @@ class Follower:
         batch = RawBatch(self._blocks, positions=changes, bad_lines=self._bad_lines, gaps=self._gaps)
         self._blocks, self._bad_lines, self._gaps = [], 0, 0
         return batch
-
-    def backlog_bytes(self) -> int:
-        return self._backlog_bytes
-
-    def close(self) -> None:
-        self._catalogue.close()
-        for stream in self._streams:
-            stream.close()
 
     def _take_stock(self) -> None:
         """Reports the logs that vanished before their end was read, and notes the new ones."""
@@ -111,9 +130,9 @@ class Follower:
             unread[copy.log] = max(size, unread.get(copy.log, 0))
         self._backlog_bytes = sum(unread.values())
 
-    def _read_files(self, room: int) -> int:
+    def _read_files(self, room: int, is_due: Callable[[Copy], bool]) -> int:
         """Fills up to `room` bytes of the batch, and returns the room that is left."""
-        unread = self._unread()
+        unread = list(filter(is_due, self._unread()))
         starts = {copy.log: copy.head.time for copy in unread if copy.head}
 
         def urgency(copy: Copy) -> tuple[float, bool, int, str, int]:
@@ -127,6 +146,8 @@ class Follower:
         while queue and room > 0 and self._catalogue.is_current():
             _, copy = heapq.heappop(queue)
             copies_left[copy.log] -= 1
+            if not is_due(copy):
+                continue
             try:
                 room -= self._read_copy(
                     copy, min(room, self._block_bytes), is_last_hope=not copies_left[copy.log]

@@ -4,12 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 
-from zeek_bridge.logs.parse.columns import LOOKALIKE_LOGS, TELLTALES
-from zeek_bridge.logs.parse.conn import describes_conn
+from zeek_bridge.logs.kinds import KINDS, LOOKALIKE_LOGS
+from zeek_bridge.logs.parse.conn import kind_of, kinds_in
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.lines import INDENTED_JSON
 from zeek_bridge.logs.tail.content import Content
@@ -19,13 +19,12 @@ HEAD_SIZES = (2 * SAMPLE_BYTES, 1 << 18, 1 << 23)  # Tried in turn until a whole
 
 _TIME = re.compile(
     rb'^(?:[\w.-]{0,64}[^\w.\n"#:]{1,3}){0,3}?(\d{1,12}\.\d+)[^\w.\n]{1,3}\w'
-    rb"|^(\d{10,13}|\d{4}-[\d:.+TZ-]{15,40})\t"
+    rb"|^(\d{10,19}|\d{4}-[\d:.+TZ-]{15,40})\t"
     rb'|"(?:ts|timestamp)": ?"?([\d.eE+:TZ-]{1,40})',
     re.MULTILINE,
 )
 _HEADLESS_ROW = re.compile(rb"\d+\.\d+\t")
 _LOG_LIKE = re.compile(rb'#separator|[^\n]{0,256}\{\s*"')
-_CONN_KEY = re.compile(rb'"(?:%s)": ?["\d]' % "|".join(TELLTALES).encode())
 _LOG_NAME = re.compile(rb'"(?:_path|@stream)": ?"([^"]{0,64})"|^\{"(\w{1,64})": ?\{"ts"', re.MULTILINE)
 
 
@@ -38,6 +37,15 @@ class Kind:
     shows_in: Callable[[bytes, Header], bool]  # Whether a file that starts with this text has such records.
     may_follow: Callable[[bytes], bool]  # Whether it could have them further on, if a user says that it does.
     other_names: re.Pattern[str]  # Files in a folder that need not or must not be opened.
+    companions: tuple[str, ...] = ()  # Logs that are read with it, and found beside it by name.
+
+    @property
+    def siblings(self) -> tuple[str, ...]:
+        """The words that stand in its files' names and its companions', its own first."""
+        return (self.name, *self.companions)
+
+    def is_companion(self, text: bytes, header: Header) -> bool:
+        return bool(self.companions) and _zeek_log(text, header) in self.companions
 
     def is_only_begun(self, text: bytes, header: Header, *, growing: bool) -> bool:
         """Whether text without a record is too little to tell its kind."""
@@ -49,18 +57,19 @@ class Kind:
         message = f"{name} is not a {self.description}"
         if header.path:
             return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
-        if self is CONN and not header.fields and _HEADLESS_ROW.match(text):
+        if self.name == CONN.name and not header.fields and _HEADLESS_ROW.match(text):
             return f"{message}: it has no #fields header"
         return message
 
 
-def _shows_conn(text: bytes, header: Header) -> bool:
+def _zeek_log(text: bytes, header: Header) -> str:
+    """Which of the logs that are read starts with this text, if any. Several in one stream count as conn."""
     if header.fields:
-        return describes_conn(header)
+        return kind.name if (kind := kind_of(header)) else ""
     names = {(named or tag).decode(errors="replace") for named, tag in _LOG_NAME.findall(text)}
-    if len(names) == 1:
-        return names.isdisjoint(LOOKALIKE_LOGS) and bool(_CONN_KEY.search(text))
-    return len(names) > 1 or bool(_CONN_KEY.search(text))  # Several logs in one stream include conn.
+    if len(names) > 1:
+        return "conn"
+    return next((kind.name for kind in kinds_in(text) if names.isdisjoint(LOOKALIKE_LOGS)), "")
 
 
 def _shows_eve(text: bytes, header: Header) -> bool:
@@ -68,12 +77,21 @@ def _shows_eve(text: bytes, header: Header) -> bool:
 
 
 _ZEEKCONTROL_TIMES = r"[._]\d\d:\d\d:\d\d-"
+
+
+def _names_other_than(*logs: str) -> re.Pattern[str]:
+    return re.compile(rf"(?!{'|'.join(logs)})[a-z_\d-]+{_ZEEKCONTROL_TIMES}|.*(?:{'|'.join(LOOKALIKE_LOGS)})")
+
+
 CONN = Kind(
     "conn",
     "Zeek conn log",
-    _shows_conn,
+    lambda text, header: _zeek_log(text, header) == "conn",
     lambda text: bool(_LOG_NAME.search(text)),
-    re.compile(rf"(?!conn)[a-z_\d-]+{_ZEEKCONTROL_TIMES}|.*(?:{'|'.join(LOOKALIKE_LOGS)})"),
+    _names_other_than("conn"),
+)
+ZEEK = replace(
+    CONN, other_names=_names_other_than(*KINDS), companions=tuple(log for log in KINDS if log != CONN.name)
 )
 EVE = Kind(
     "eve",
@@ -89,7 +107,8 @@ class Head:
     """A log's identity is the hash of its text through the first record. Every copy of it shares that."""
 
     fingerprint: str
-    time: float
+    time: float  # That of a typical record near the start.
+    earliest: float
     header: Header
     record_start: bytes  # What comes before each record: a newline, unless records span lines.
 
@@ -109,6 +128,7 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
     head = Head(
         hashlib.blake2b(text[:end], digest_size=12).hexdigest(),
         typical_time(text[start : start + SAMPLE_BYTES]),
+        min(_times(text[start : max(end, start + SAMPLE_BYTES)]), default=0.0),
         _shared(Header().after(whole[: end + 1])),
         b"\n" + indented[1] + b"{" if indented else b"\n",
     )
@@ -135,10 +155,16 @@ def _shared(header: Header) -> Header:
 
 def typical_time(text: bytes) -> float:
     """About when these records were written. Long flows began far earlier, and a clock may be absurd."""
+    times = _times(text)
+    return sorted(times)[(len(times) - 1) * 3 // 4] if times else 0.0
+
+
+def _times(text: bytes) -> list[float]:
     times = []
     for spellings in _TIME.findall(text):
         with suppress(ValueError, OverflowError):
             stamp = b"".join(spellings).decode()
-            seconds = datetime.fromisoformat(stamp).timestamp() if "T" in stamp else float(stamp)
-            times.append(min(max(seconds / 1000 if seconds > 1e11 else seconds, 0.0), 1e11))
-    return sorted(times)[(len(times) - 1) * 3 // 4] if times else 0.0
+            count = datetime.fromisoformat(stamp).timestamp() if "T" in stamp else float(stamp)
+            per_second = next((unit for unit in (1e9, 1e6, 1e3) if count > 1e9 * unit), 1)
+            times.append(min(max(count / per_second, 0.0), 1e11))
+    return times

@@ -1,0 +1,110 @@
+"""What each kind of Zeek log needs beyond the typing of its fields. `logs/kinds.py` lists the kinds."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from zeek_bridge.logs.schema import ICMP, ICMP6, MAX_TEXT_BYTES, TCP, UDP, UNKNOWN_PROTOCOL
+
+_PROTOCOL = pl.coalesce(
+    pl.col("ip_proto"),
+    *(
+        pl.when(pl.col("proto") == name).then(pl.lit(number, pl.UInt8))
+        for name, number in {"tcp": TCP, "udp": UDP, "icmp": ICMP}.items()
+    ),
+    pl.col("proto").cast(pl.UInt8, strict=False),
+    pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
+)
+
+_SCHEME = r"[A-Za-z][\w+.-]*://"
+_NOT_A_PARAMETER = r"(^|&)(?:[^=&]+(?:&[^=&]+)*(&|$)|[^=&]{41,}=)"
+
+
+def conn(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.with_columns_seq(proto=_PROTOCOL)
+    # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
+    icmp = (rows["proto"] == ICMP).arg_true()
+    over_ipv6 = rows["orig_h"].gather(icmp).str.contains(":", literal=True)
+    if over_ipv6.any():
+        rows = rows.with_columns(rows["proto"].scatter(icmp.filter(over_ipv6), ICMP6))
+    return rows
+
+
+def dns(rows: pl.DataFrame) -> pl.DataFrame:
+    # A list that is too long loses whole answers, since half an address is another address.
+    answers = mended(
+        rows["answers"],
+        rows["answers"].str.len_bytes() > MAX_TEXT_BYTES,
+        lambda long: long.str.head(MAX_TEXT_BYTES).str.replace(",[^,]*$", ""),
+    )
+    return rows.with_columns(_name(rows["query"]), answers.str.to_lowercase())
+
+
+def ssl(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(_name(rows["server_name"]), _first(rows["certificate"]))
+
+
+def http(rows: pl.DataFrame) -> pl.DataFrame:
+    uri = rows["uri"]
+    is_to_proxy = ~uri.str.starts_with("/")
+    uri = without_values(
+        mended(uri, is_to_proxy, lambda some: some.str.replace(f"^({_SCHEME})?[^/]*@", "$1"))
+    )
+    host = rows["host"]
+    if is_to_proxy.any():  # The target of a request outranks its Host header (RFC 9112, section 3.2.2).
+        is_connect = (rows["method"] == "CONNECT").fill_null(False) & is_to_proxy
+        absolute = mended(uri.clear(len(uri)), is_to_proxy, lambda _: _authority(uri.filter(is_to_proxy)))
+        host = uri.zip_with(is_connect, absolute).fill_null(host).alias("host")
+    host = mended(host, host.str.contains("[:@]"), _bare_host)
+    has_referrer = pl.coalesce("has_referrer", pl.col("referrer").is_not_null())
+    return rows.with_columns(_name(host), uri, _first(rows["response_type"]), has_referrer)
+
+
+def x509(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows
+
+
+def without_values(uris: pl.Series) -> pl.Series:
+    """Keeps the names of parameters. Their values, and fragments, may be passwords or session ids."""
+    uris = mended(uris, uris.str.contains("[;#]"), _without_fragment_or_path_values)
+    return mended(uris, uris.str.contains("?", literal=True), _without_query_values)
+
+
+def mended(texts: pl.Series, which: pl.Series, mend: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Spends a costly step on only the rows that need it."""
+    rows = which.arg_true()
+    return texts.clone().scatter(rows, mend(texts.gather(rows))) if len(rows) else texts
+
+
+def _without_fragment_or_path_values(uris: pl.Series) -> pl.Series:
+    return uris.str.replace("(?s)#.*", "").str.replace_all(r"(;[^;=/?&]*=)[^;/?&]*", "$1")
+
+
+def _without_query_values(uris: pl.Series) -> pl.Series:
+    path, query = uris.str.splitn("?", 2).struct.unnest()
+    names = query.str.replace_all("=[^&]*", "=")
+    # A part with no "=", or with a very long name, is itself a value.
+    names = mended(
+        names,
+        names.str.contains(_NOT_A_PARAMETER),
+        lambda odd: odd.str.split("&").list.filter(pl.element().str.contains("^[^=]{0,40}=$")).list.join("&"),
+    )
+    return path + "?" + names
+
+
+def _authority(uris: pl.Series) -> pl.Series:
+    return uris.str.extract(f"^{_SCHEME}([^/?]+)")
+
+
+def _bare_host(hosts: pl.Series) -> pl.Series:
+    """Without credentials, a port or the brackets around an IPv6 address."""
+    hosts = hosts.str.replace("(?s)^.*@", "")
+    return hosts.str.replace(r"^(?:\[([^\]]*)\](?::\d*)?|([^:]*):\d*)$", "$1$2")
+
+
+def _name(names: pl.Series) -> pl.Series:
+    return names.str.to_lowercase().str.strip_suffix(".")
+
+
+def _first(lists: pl.Series) -> pl.Series:
+    return lists.str.splitn(",", 2).struct[0].alias(lists.name)
