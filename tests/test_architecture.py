@@ -12,8 +12,8 @@ PACKAGE = "zeek_bridge"
 
 # Each may import only those on earlier lines.
 LAYERS = (
-    "errors wording clock instructions",
-    "settings logs",
+    "errors wording state instructions",
+    "settings logs clock",
     "features",
     "labels",
     "model",
@@ -87,7 +87,7 @@ def test_no_modules_import_each_other(graph):
 
 
 def test_the_core_reaches_no_storage(graph):
-    reached, pending = set(), {"zeek_bridge.pipeline.sensor"}
+    reached, pending = set(), {"zeek_bridge.pipeline.engine"}
     while pending:
         reached |= pending
         pending = {other for module in pending for other in graph.get(module, ())} - reached

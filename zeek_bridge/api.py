@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import Described, Observations, Observer
+from zeek_bridge.features.observer import Described, Describer, Observations, Observer
 from zeek_bridge.logs.kinds import CONN
 from zeek_bridge.logs.parse.columns import convert
 from zeek_bridge.model.verdicts import VERDICT
@@ -96,14 +96,14 @@ class Scorer:
 
 
 class _Describer(threading.local):
-    """An observer caches what it has seen of Zeek's texts, so each thread has its own."""
+    """A describer caches what it has seen of Zeek's texts, so each thread has its own."""
 
     def __init__(self) -> None:
-        self._observer = Observer()
+        self._describer = Describer()
 
     def describe(self, rows: pl.DataFrame) -> tuple[list[Described], pl.Series]:
         flows, usable = convert(rows, sensor="")
-        return self._observer.describe(flows if usable.all() else flows.filter(usable)), usable
+        return self._describer.describe(flows if usable.all() else flows.filter(usable)), usable
 
 
 def _map_ahead(pool: Executor, work: Callable[[Any], T], items: Iterable[Any], ahead: int) -> Iterator[T]:

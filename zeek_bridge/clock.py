@@ -1,12 +1,14 @@
 """Time as the logs tell it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+
+from zeek_bridge.state import State
 
 STEP_AHEAD_S = 3600  # One flow may move the clock this far.
 STEP_BACK_S = 6 * 3600  # Zeek writes an idle connection up to an hour late; far older flows are a jump.
@@ -25,6 +27,12 @@ class Clock:
         """The time at each flow's arrival."""
         times, self.now, self.doubts, self.doubted = _advance(ends, self.now, self.doubts, self.doubted)
         return times
+
+    def saved(self) -> State:
+        return asdict(self)
+
+    def restore(self, state: State) -> None:
+        self.now, self.doubts, self.doubted = state["now"], state["doubts"], state["doubted"]
 
 
 def stretches(times: NDArray[np.float64], period_s: float) -> Iterator[tuple[int, int]]:

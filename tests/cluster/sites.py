@@ -32,7 +32,7 @@ class Site:
         settings = Settings(zeek=[str(earlier.zeek)], eve=[str(earlier.eve)], state=folder / "learned")
         replay(settings)
         with Session.open(settings) as session:
-            model = replace(session.pipeline.learner.model, version=1)
+            model = replace(session.engine.trainer.model(), version=1)
         return cls(model, chunks[12:], traffic.write_logs(chunks[12:], folder / "later"), folder)
 
     def wary_model(self):
@@ -51,8 +51,9 @@ class Site:
 
 def state_with(model, state):
     with Session.open(Settings(state=state)) as session:
-        session.pipeline.learner.model, session.unsaved = model, True
-        session.pipeline.new_models.append(model)
+        session.models.save(model)
+        session.engine.trainer.resume(model)
+        session.unsaved = True
     return state
 
 

@@ -43,7 +43,7 @@ def consumed(state, flows, **settings):
             return sum(map(len, seen)) >= flows and not session.backlog_bytes
 
         eventually(has_all)
-    return pl.concat(seen), session.pipeline.counts
+    return pl.concat(seen), session.engine.counts
 
 
 def ids(events):

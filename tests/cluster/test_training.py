@@ -48,7 +48,7 @@ def trained(folder, parcels, map_members=map):
     for parcel in parcels:
         Depot(str(folder)).leave(parcel)
     with Session.open(Settings(state=folder / "state")) as session:
-        session.pipeline.learner.map_members = map_members
+        session.engine.trainer.map_members = map_members
         return train(session, str(folder))
 
 
@@ -73,7 +73,7 @@ def test_the_trainer_gets_the_labels_that_one_machine_would(site, sent, tmp_path
     hits, alone = (evidence_in(tmp_path / state).hits for state in ("state", "alone"))
     assert sorted(hits["uid"]) == sorted(alone["uid"]) != []
     # The last hour's flows still wait for their alerts.
-    due = pl.max_horizontal("end", "alert_ts") <= sent[-1].log_time - 3600
+    due = pl.max_horizontal("end", "alert_ts") <= sent[-1].period.end - 3600
     assert hits.select((pl.col("age_s") >= 0) == due).to_series().all()
     assert 0 < len(hits.filter(due)) < len(hits)
 

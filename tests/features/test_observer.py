@@ -5,7 +5,7 @@ import pytest
 from tests.features.rows import UNANSWERED, flow_rows
 from zeek_bridge.evaluation.traffic import busy
 from zeek_bridge.features.context import Context
-from zeek_bridge.features.observer import Observer
+from zeek_bridge.features.observer import Describer, Observer, observe
 from zeek_bridge.features.table import FEATURES, INDEX, Group, decode
 
 
@@ -80,10 +80,11 @@ def test_sensors_do_not_share_context():
 def test_features_depend_neither_on_batch_cuts_nor_on_a_restart():
     flows = busy(30_000, 3_000, hours=1).whole().flows
     whole = Observer().observe_all(flows)[0].features
-    observer, parts = Observer(), []
+    context, parts = Context(), []
     for part in flows.iter_slices(7_001):
-        parts.append(observer.observe_all(part)[0].features)
-        observer = Observer({"": Context.restore(observer.contexts[""].used())})
+        parts.append(observe(*Describer().describe(part), context).features)
+        saved, context = context.saved(), Context()
+        context.restore(saved)
     assert (np.vstack(parts) == whole).all()
     assert whole[:, [each.group is not Group.FLOW for each in FEATURES]].any(axis=0).all()
 

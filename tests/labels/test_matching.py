@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +11,12 @@ from zeek_bridge.labels.matching import Matcher, alert_ids
 
 
 def observed(flows):
-    return Observer().observe_all(flows)[0]
+    return Observer().observe_all(flows)[0], np.zeros(len(flows), np.uint8)
+
+
+def admitted(matcher, alerts):
+    matcher.add_alerts(alerts)
+    return matcher.admit(np.inf)
 
 
 def alert_at(ts, **changes):
@@ -17,20 +24,20 @@ def alert_at(ts, **changes):
 
 
 def test_a_reply_belongs_to_the_flow_and_another_sensors_alert_does_not():
-    matcher = Matcher()
-    matcher.add_flows(observed(flow_rows({"ts": 100.0})))
+    matcher = Matcher(Counter())
+    matcher.add_flows(*observed(flow_rows({"ts": 100.0})))
     reply = {"orig_h": "10.0.0.2", "orig_p": 443, "resp_h": "10.0.0.1", "resp_p": 40000}
-    assert matcher.add_alerts(alert_at(100.5, **reply))["uid"].to_list() == ["C0"]
-    assert matcher.add_alerts(alert_at(100.5, sensor="branch")).is_empty()
-    assert matcher.add_alerts(alert_at(100.5, proto=17)).is_empty()
-    assert matcher.unmatched() == 2
+    assert admitted(matcher, alert_at(100.5, **reply))["uid"].to_list() == ["C0"]
+    assert admitted(matcher, alert_at(100.5, sensor="branch")).is_empty()
+    assert admitted(matcher, alert_at(100.5, proto=17)).is_empty()
+    assert len(matcher.waiting()) == 2
 
 
 @pytest.mark.parametrize(("began", "matches"), [(101.0, 1), (105.0, 0)])
 def test_a_flow_may_begin_after_its_alert_only_by_clock_skew(began, matches):
-    matcher = Matcher()
-    matcher.add_alerts(alert_at(100.0))
-    assert len(matcher.add_flows(observed(flow_rows({"ts": began})))) == matches
+    matcher = Matcher(Counter())
+    admitted(matcher, alert_at(100.0))
+    assert len(matcher.add_flows(*observed(flow_rows({"ts": began})))) == matches
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -41,13 +48,13 @@ def test_any_order_of_arrival_ends_with_the_latest_flow_begun(seed):
         (100.0 * random.integers(15) + random.choice([0.5, 50]), int(random.integers(3))) for _ in range(8)
     ]
     alerts = pl.concat([alert_at(ts, orig_p=port) for ts, port in stamps])
-    matcher, found = Matcher(), {}
+    matcher, found = Matcher(Counter()), {}
     for arrival in random.permutation(len(flows) + len(alerts)).tolist():
         is_flow = arrival < len(flows)
         matches = (
-            matcher.add_flows(observed(flows[arrival]))
+            matcher.add_flows(*observed(flows[arrival]))
             if is_flow
-            else matcher.add_alerts(alerts[arrival - len(flows)])
+            else admitted(matcher, alerts[arrival - len(flows)])
         )
         found |= dict(matches[["alert", "uid"]].iter_rows())
 

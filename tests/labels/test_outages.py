@@ -2,17 +2,20 @@ import polars as pl
 
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.logs.schema import ACTIVITY
+from zeek_bridge.pipeline.records import Period
 
 
 def hearing(*records):
     outages = Outages()
     rows = [("", float(ts), None, *counters, *[None] * (2 - len(counters))) for ts, *counters in records]
     outages.add(pl.DataFrame(rows, ACTIVITY, orient="row"))
+    outages.admit(float("inf"))
     return outages
 
 
 def unwatched(outages, now, *ends):
-    return outages.unwatched(pl.DataFrame({"sensor": "", "end": list(map(float, ends))}), now).tolist()
+    period = Period("", now, 0, outages.past(), outages.silent_since(now))
+    return period.unwatched(pl.DataFrame({"sensor": "", "end": list(map(float, ends))})).tolist()
 
 
 def test_stats_that_stop_are_an_outage_until_they_resume():
@@ -23,8 +26,8 @@ def test_stats_that_stop_are_an_outage_until_they_resume():
 
 def test_a_log_of_sparse_alerts_may_be_silent_for_hours():
     hourly = hearing(*((hour * 3600,) for hour in range(48)))
-    assert not hourly.ongoing(55 * 3600)
-    assert hourly.ongoing(100 * 3600)
+    assert hourly.silent_since(55 * 3600) is None
+    assert hourly.silent_since(100 * 3600) == 47 * 3600
 
 
 def test_drops_blind_it_but_a_restart_does_not():

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.features.rows import flow_rows
 from tests.service.processes import incidents_in, status_of
 from tests.service.worlds import evidence_in, outcome, replayed
+from zeek_bridge.features.observer import Describer
 from zeek_bridge.incidents.output import EventFile
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
@@ -115,7 +117,11 @@ def test_a_request_left_by_a_killed_command_is_not_performed_later(state):
 
 def test_a_shorter_period_does_not_make_labels_due_early(state):
     with Session.open(Settings(state=state, update_every=1)) as session:
-        assert 0 < session.pipeline.schedule.next_update - session.pipeline.clock.now <= 1
+        engine, waiting = session.engine, session.engine.summary()["sample_waiting"]
+        later = flow_rows({"ts": engine.log_time() + 2})
+        list(engine.add_flows(*Describer().describe(later)))
+        assert engine.take_journal().periods
+        assert engine.summary()["sample_waiting"] > 0.9 * waiting > 0
 
 
 def test_all_state_is_private(half_learned):

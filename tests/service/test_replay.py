@@ -65,7 +65,7 @@ def test_flows_taken_during_a_checkpoint_are_read_again_after_a_crash(whole, tmp
         for number, delivery in enumerate(feed.drain()):
             session.take(delivery)
             if number == 20:
-                saved = session.pipeline.counts["flows_read"]
+                saved = session.engine.counts["flows_read"]
                 session.begin_save()
         session.finish_save()
         raise KeyboardInterrupt

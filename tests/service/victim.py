@@ -7,7 +7,7 @@ import river.ensemble  # noqa: F401 (a fork server imports this module once, for
 
 from zeek_bridge.clock import Clock
 from zeek_bridge.logs import sources as logs
-from zeek_bridge.pipeline.trainer import Learner
+from zeek_bridge.pipeline.trainer import Trainer
 from zeek_bridge.service import daemon
 from zeek_bridge.service.session import Session
 from zeek_bridge.store import checkpoints
@@ -15,7 +15,7 @@ from zeek_bridge.store.positions import PositionTable
 
 WORK = {
     "scoring": (Session, "take"),
-    "updating": (Learner, "_learn"),
+    "updating": (Trainer, "_learn"),
     "saving": (checkpoints, "_write_all"),
     "committing": (PositionTable, "write"),
 }

@@ -28,7 +28,7 @@ def replayed(logs, state, **settings):
 
 def evidence_in(state):
     with Session.open(Settings(state=state), create=False) as session:
-        return session.pipeline.learner.buffer.kept()
+        return session.engine.trainer.evidence()
 
 
 def outcome(state):

@@ -1,6 +1,7 @@
 """The contract that every way of learning keeps."""
 
 import io
+import pickle
 from collections import namedtuple
 from dataclasses import replace
 
@@ -14,17 +15,17 @@ from zeek_bridge.evaluation.traffic.hosts import Hosts
 from zeek_bridge.evaluation.traffic.streams import Signature, Stream
 from zeek_bridge.evaluation.traffic.worlds import NOISE, TROJAN
 from zeek_bridge.evidence.tables import Evidence
+from zeek_bridge.features.observer import Describer
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED
-from zeek_bridge.pipeline.sensor import Pipeline
-from zeek_bridge.service.snapshot import pickled, unpickled
+from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.models import read_model, write_model
 from zeek_bridge.training.method import ANALYST_LABELS, Assignment
 from zeek_bridge.training.methods import METHODS
 
-Run = namedtuple("Run", "pipeline flows verdicts truth")
+Run = namedtuple("Run", "new_method evidence model updates flows verdicts truth")
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +43,12 @@ def traffic():
 
 @pytest.fixture(scope="module", params=METHODS)
 def run(request, traffic):
-    pipeline = Pipeline(Settings(method=request.param, update_every=12 * HOUR), Policy.load(None))
-    pipeline.add_eve(EveBatch(traffic.alerts, traffic.activity))
-    scored = list(pipeline.add_flows(*pipeline.observer.describe(traffic.flows)))
-    pipeline.finish_update()
+    engine = Engine(Settings(method=request.param, update_every=12 * HOUR), Policy.load(None))
+    engine.add_eve(EveBatch(traffic.alerts, traffic.activity))
+    scored = list(engine.add_flows(*Describer().describe(traffic.flows)))
     verdicts = np.concatenate([scores.verdicts for _, scores in scored])
-    return Run(pipeline, scored[-2][0], verdicts, traffic.truth)
+    learned = engine.trainer.evidence(), engine.trainer.model(), engine.take_journal().updates
+    return Run(METHODS[request.param], *learned, scored[-2][0], verdicts, traffic.truth)
 
 
 def assignment(evidence):
@@ -63,8 +64,8 @@ def test_rare_attacks_are_found_where_no_alert_covers_them(run):
     assert 0 < (truth["label"] == "attack").mean() < 0.01
     assert truth.filter(scored=1, label="attack", alerted=0)["flagged"].mean() > 0.7
     assert truth.filter(scored=1, label="normal")["flagged"].mean() < 0.01
-    assert not any(update.failed for _, update in run.pipeline.updates)
-    assert 9000001 in run.pipeline.updates[-1][1].teachers
+    assert not any(update.failed for _, update in run.updates)
+    assert 9000001 in run.updates[-1][1].teachers
 
 
 def test_flows_are_rejected_until_there_is_a_model(run):
@@ -73,47 +74,44 @@ def test_flows_are_rejected_until_there_is_a_model(run):
 
 @pytest.mark.parametrize("missing", [("hits",), ("sample",), ("hits", "sample")])
 def test_evidence_of_less_than_two_classes_makes_no_model(run, missing):
-    learner = run.pipeline.learner
-    evidence = replace(learner.evidence, **{name: getattr(Evidence(), name) for name in missing})
-    outcome = learner.new_method().learn(assignment(evidence))
+    evidence = replace(run.evidence, **{name: getattr(Evidence(), name) for name in missing})
+    outcome = run.new_method().learn(assignment(evidence))
     assert outcome.model is None and outcome.note
 
 
 def test_evidence_that_is_not_due_teaches_nothing(run):
-    learner, waiting = run.pipeline.learner, pl.lit(-1.0).alias("age_s")
-    sample, hits = (rows.with_columns(waiting) for rows in (learner.evidence.sample, learner.evidence.hits))
-    evidence = replace(learner.evidence, sample=sample, hits=hits)
-    assert learner.new_method().learn(assignment(evidence)).model is None
+    waiting = pl.lit(-1.0).alias("age_s")
+    sample, hits = (rows.with_columns(waiting) for rows in (run.evidence.sample, run.evidence.hits))
+    evidence = replace(run.evidence, sample=sample, hits=hits)
+    assert run.new_method().learn(assignment(evidence)).model is None
 
 
 def test_the_same_evidence_gives_the_same_model_and_stays_untouched(run):
-    learner = run.pipeline.learner
-    before = learner.evidence.sample["features"].to_numpy().copy()
-    one, other = (learner.new_method().learn(assignment(learner.evidence)).model for _ in range(2))
+    before = run.evidence.sample["features"].to_numpy().copy()
+    one, other = (run.new_method().learn(assignment(run.evidence)).model for _ in range(2))
     np.testing.assert_array_equal(judged(one, run.flows), judged(other, run.flows))
-    np.testing.assert_array_equal(learner.evidence.sample["features"].to_numpy(), before)
+    np.testing.assert_array_equal(run.evidence.sample["features"].to_numpy(), before)
 
 
 def test_a_stored_method_goes_on_as_the_original_does(run):
-    learner = run.pipeline.learner
-    original = learner.new_method()
-    original.learn(assignment(learner.evidence.where(pl.col("end") < START + 2 * DAY)))
+    original = run.new_method()
+    original.learn(assignment(run.evidence.where(pl.col("end") < START + 2 * DAY)))
     one, other = (
-        method.learn(assignment(learner.evidence)).model
-        for method in (unpickled(pickled(original)), original)
+        method.learn(assignment(run.evidence)).model
+        for method in (pickle.loads(pickle.dumps(original)), original)
     )
     np.testing.assert_array_equal(judged(one, run.flows), judged(other, run.flows))
 
 
 def test_a_saved_model_judges_as_the_original_does(run):
-    model = run.pipeline.learner.model
+    model = run.model
     write_model(model, file := io.BytesIO())
     file.seek(0)
     np.testing.assert_array_equal(judged(read_model(file, "it"), run.flows), judged(model, run.flows))
 
 
 def test_scores_do_not_depend_on_where_batches_are_cut(run):
-    model, before = run.pipeline.learner.model, run.flows.features.copy()
+    model, before = run.model, run.flows.features.copy()
     parts = [judged(model, run.flows[rows]) for rows in (slice(0), slice(1), slice(1, 300), slice(300, None))]
     whole = judged(model, run.flows)
     np.testing.assert_array_equal(np.hstack(parts), whole)

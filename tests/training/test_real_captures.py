@@ -28,8 +28,8 @@ def harmless_alerts(flows, seed):
     return pl.concat([alerts_on(some(flows, STRAY_RATE, seed)), informational])
 
 
-def incidents(pipeline):
-    return list(pipeline.tracker.news().incidents.values()) if pipeline.tracker.news() else []
+def incidents(engine):
+    return list(engine.tracker.news().incidents.values()) if engine.tracker.news() else []
 
 
 @pytest.fixture(scope="module")
@@ -67,14 +67,14 @@ def test_malware_seen_once_is_found_on_another_host_without_alerts(data, office_
         pl.col("ts") + DAY, pl.col("orig_h").replace(host, "192.168.1.77"), uid="X" + pl.col("uid")
     )
 
-    verdicts, pipeline = play(
+    verdicts, engine = play(
         pl.concat([office_normal, first, second]), pl.concat([alerts, harmless_alerts(office_normal, 0)])
     )
 
     burst = verdicts.filter(orig_h="192.168.1.77", resp_p=port)
-    print(f"{name}: {flagged(burst):.1%} of {len(burst)} flows, {len(incidents(pipeline))} incidents in all")
+    print(f"{name}: {flagged(burst):.1%} of {len(burst)} flows, {len(incidents(engine))} incidents in all")
     assert flagged(burst) > 0.9
-    assert 1 <= len(incidents(pipeline)) <= 3
+    assert 1 <= len(incidents(engine)) <= 3
 
 
 @pytest.mark.parametrize("source", ["office", "archive"])

@@ -33,7 +33,7 @@ def world():
 
 def detection(world, flows=None, alerts=None, activity=None):
     """The lowest recall of any family, and the false-positive rate, over the last two days."""
-    verdicts, pipeline = play(
+    verdicts, engine = play(
         world.flows if flows is None else flows,
         world.alerts if alerts is None else alerts,
         world.activity if activity is None else activity,
@@ -41,14 +41,14 @@ def detection(world, flows=None, alerts=None, activity=None):
     )
     judged = verdicts.filter(AFTER_A_WEEK).join(world.truth, on="uid")
     attacks = judged.filter(label="attack").partition_by("family")
-    return min(map(flagged, attacks)), flagged(judged.filter(label="normal")), pipeline
+    return min(map(flagged, attacks)), flagged(judged.filter(label="normal")), engine
 
 
 @pytest.fixture(scope="module")
 def undisturbed(world):
-    recall, false_positives, pipeline = detection(world)
+    recall, false_positives, engine = detection(world)
     assert recall > 0.95 and false_positives < 0.005
-    return recall, false_positives, pipeline
+    return recall, false_positives, engine
 
 
 def assert_as_good(disturbed, undisturbed):
@@ -60,8 +60,8 @@ def test_a_week_without_suricata_is_not_learned_as_normal(world, undisturbed):
     disturbed = detection(world, alerts=world.alerts.remove(TROUBLE), activity=world.activity.remove(TROUBLE))
     assert_as_good(disturbed, undisturbed)
     inside = pl.col("end").is_between(START + 2 * DAY + HOUR, START + 9 * DAY - HOUR)
-    assert disturbed[2].learner.evidence.sample.filter(inside).is_empty()
-    assert not undisturbed[2].learner.evidence.sample.filter(inside).is_empty()
+    assert disturbed[2].trainer.evidence().sample.filter(inside).is_empty()
+    assert not undisturbed[2].trainer.evidence().sample.filter(inside).is_empty()
 
 
 @pytest.mark.parametrize("share", [1, 0.2, 0.02])
@@ -87,12 +87,12 @@ def test_a_candidate_that_is_worse_on_held_back_labels_is_refused(world, monkeyp
     method = Pool(parameters=Parameters(min_validation_hits=5))
     monkeypatch.setitem(METHODS, "alert-rate", lambda: method)
     flows = world.flows.filter(pl.col("ts") < START + 2 * DAY)
-    _, pipeline = play(flows, world.alerts, world.activity, update_every=6 * HOUR)
-    version = pipeline.learner.version
+    _, engine = play(flows, world.alerts, world.activity, update_every=6 * HOUR)
+    version = engine.trainer.model().version
     method._p = method._p._replace(attack_threshold=2.0)  # No member will ever vote attack.
 
-    update = pipeline.update_now(always=True)
+    update = engine.update(always=True)()
 
     assert (update.changed, update.version) == (False, version)
     assert "held-back labels" in update.note
-    assert (pipeline.learner.verdicts(pipeline.learner.evidence.hits) == ATTACK).mean() > 0.9
+    assert (engine.trainer.verdicts(engine.trainer.evidence().hits) == ATTACK).mean() > 0.9

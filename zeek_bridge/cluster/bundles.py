@@ -1,22 +1,23 @@
-"""Facts, tables and arrays as one string of bytes. Reading one runs no code: it holds no pickle."""
+"""A state's facts, tables and arrays as one string of bytes. Reading one runs no code: it holds no pickle."""
 
 import io
 import json
 import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.store.parts import Part, encode
+from zeek_bridge.state import State
+from zeek_bridge.store.parts import encode, joined, split
 
 FORMAT = 1
 DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, pl.exceptions.PolarsError)
 
 
-def pack(facts: Mapping[str, Any], parts: Mapping[str, Part]) -> bytes:
+def pack(state: State) -> bytes:
+    facts, parts = split(state)
     with zipfile.ZipFile(bundle := io.BytesIO(), "w") as archive:
         archive.writestr("facts.json", json.dumps({"format": FORMAT, "facts": facts}))
         for name, part in parts.items():
@@ -31,7 +32,7 @@ def pack(facts: Mapping[str, Any], parts: Mapping[str, Part]) -> bytes:
     return bundle.getvalue()
 
 
-def unpack(bundle: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+def unpack(bundle: bytes) -> State:
     """Raises one of DAMAGE if the bytes have been changed."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         head = json.loads(archive.read("facts.json"))
@@ -44,4 +45,4 @@ def unpack(bundle: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
                 parts[name] = pl.read_ipc(archive.read(file)).rechunk()
             elif suffix == "npz":
                 parts[name] = dict(np.load(io.BytesIO(archive.read(file)), allow_pickle=False))
-    return head["facts"], parts
+    return joined(head["facts"], parts)

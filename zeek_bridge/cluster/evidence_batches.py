@@ -10,7 +10,7 @@ from zeek_bridge.cluster import bundles
 from zeek_bridge.cluster.shared import SharedFolder
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.labels.matching import WAITING
-from zeek_bridge.labels.outages import Pulse
+from zeek_bridge.pipeline.records import Period
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,8 @@ _TABLES = {"sample": SAMPLE, "hits": HITS, "waiting": WAITING}
 class EvidenceBatch:
     """What one sensor has kept since its last parcel."""
 
-    sensor: str
-    log_time: float
-    periods: int  # How many it covers.
-    counts: dict[str, int]  # Of those periods.
-    pulse: Pulse
+    period: Period
+    counts: dict[str, int]
     sample: pl.DataFrame
     hits: pl.DataFrame
     waiting: pl.DataFrame  # Alerts whose flows may be in earlier parcels.
@@ -36,8 +33,8 @@ class EvidenceBatch:
     @property
     def name(self) -> str:
         """The same when a batch is scored again, and in order of time."""
-        identity = f"{self.sensor} {self.log_time} {self.counts.get('flows_read')}"
-        return f"{self.log_time:012.0f}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.zip"
+        identity = f"{self.period.sensor} {self.period.end} {self.counts.get('flows_read')}"
+        return f"{self.period.end:012.0f}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.zip"
 
 
 class Depot:
@@ -48,9 +45,7 @@ class Depot:
         return [name for name in self._folder.names() if name.endswith(".zip")]
 
     def leave(self, parcel: EvidenceBatch) -> None:
-        facts = {name: value for name, value in vars(parcel).items() if name not in _TABLES}
-        tables = {name: getattr(parcel, name) for name in _TABLES}
-        self._folder.add(parcel.name, bundles.pack(facts | {"pulse": asdict(parcel.pulse)}, tables))
+        self._folder.add(parcel.name, bundles.pack(vars(parcel) | {"period": asdict(parcel.period)}))
         for name in self.names()[:-MAX_PARCELS]:
             log.warning("%s is full, so %s is dropped; is the training job running?", self._folder, name)
             self.remove(name)
@@ -58,10 +53,10 @@ class Depot:
     def fetch(self, name: str) -> EvidenceBatch | None:
         """None if it is damaged."""
         try:
-            facts, tables = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES))
-            if {table: rows.schema for table, rows in tables.items()} != _TABLES:
+            state = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES))
+            if {table: state[table].schema for table in _TABLES} != _TABLES:
                 raise ValueError("its tables have the wrong columns")
-            return EvidenceBatch(pulse=Pulse(**facts.pop("pulse")), **facts, **tables)
+            return EvidenceBatch(Period(**state.pop("period")), **state)
         except (*bundles.DAMAGE, FileNotFoundError, TypeError) as error:
             log.error("%s in %s is damaged, and is skipped: %s", name, self._folder, error)
             return None

@@ -43,7 +43,7 @@ class Task:
         scorer.read_eve(messages["value"][messages["is_eve"]])
         for flows, scores in scorer.score(messages["value"][~messages["is_eve"]]):
             if self.verdicts_topic:
-                parts = verdict_rows(flows, scores, scorer.pipeline.learner.version).iter_slices(
+                parts = verdict_rows(flows, scores, model.version if model else 0).iter_slices(
                     VERDICTS_PER_MESSAGE
                 )
                 yield to(self.verdicts_topic, [part.write_csv().encode() for part in parts])

@@ -1,80 +1,80 @@
-"""One sensor's pipeline, for a machine that scores and leaves the learning to another."""
+"""One sensor alone, for a machine that scores and leaves the learning to another."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from zeek_bridge.cluster import bundles
 from zeek_bridge.cluster.evidence_batches import EvidenceBatch
 from zeek_bridge.cluster.topics import as_blocks
-from zeek_bridge.evidence.buffer import Unwatched
-from zeek_bridge.features.observer import Observations
+from zeek_bridge.evidence.buffer import EvidenceBuffer
+from zeek_bridge.features.observer import Describer, Observations
 from zeek_bridge.incidents.events import Event, as_event
-from zeek_bridge.labels.outages import Pulse
+from zeek_bridge.incidents.tracker import Tracker
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.model.version import Model
-from zeek_bridge.pipeline.sensor import Pipeline
-from zeek_bridge.pipeline.trainer import Learner
-from zeek_bridge.service import snapshot
+from zeek_bridge.pipeline.sensor import Sensor, Shared
 from zeek_bridge.settings import Settings
-
-
-class _Collector(Learner):
-    """Keeps evidence, but lets none fall due: that is for the trainer to do."""
-
-    def mature(self, horizon: float, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> None:
-        pass
-
-    def is_worth_learning(self) -> bool:
-        return False
+from zeek_bridge.state import Stateful, restore_all, save_all
 
 
 class Scorer:
     def __init__(
         self, sensor: str, settings: Settings, policy: Policy, model: Model | None, saved: bytes | None = None
     ) -> None:
-        self.sensor = sensor
-        self.pipeline = pipeline = Pipeline(settings, policy)
-        pipeline.learner = _Collector(pipeline.learner.new_method)
+        self._model, self._tracker = model, Tracker(settings.daily_budget)
+        # Both hold what has come since the last batch of evidence was taken.
+        self._counts, self._evidence = Counter[str](), EvidenceBuffer()
+        self._traffic_s = 0.0  # Of the periods that have ended since then.
+        self._sensor = Sensor(sensor, Shared(settings, policy, self._tracker, self._counts))
         if saved:
-            snapshot.put_together(pipeline, *bundles.unpack(saved))
-        pipeline.configure(settings, policy)
-        pipeline.learner.model = model
+            state = bundles.unpack(saved)
+            restore_all(self._parts(), state)
+            self._counts.update(state["counts"])
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {"sensor": self._sensor, "incidents": self._tracker, "evidence": self._evidence}
+
+    def saved(self) -> bytes:
+        """Take the events and the evidence first."""
+        return bundles.pack(save_all(self._parts()) | {"counts": dict(self._counts)})
 
     def read_eve(self, values: Iterable[bytes]) -> None:
-        parser = EveParser(self.sensor)
+        parser = EveParser(self._sensor.name)
         for batch in map(parser.parse, as_blocks(values)):
-            self.pipeline.add_eve(batch)
-            self.pipeline.counts.update(bad_lines=batch.bad_lines)
+            self._sensor.add_eve(batch)
+            self._counts.update(bad_lines=batch.bad_lines)
+            self._collect()
 
     def score(self, values: Iterable[bytes]) -> Iterator[tuple[Observations, Scores]]:
-        parser = ConnParser(self.sensor)
+        sensor, parser, describer = self._sensor, ConnParser(self._sensor.name), Describer()
         for batch in map(parser.parse, as_blocks(values)):
-            self.pipeline.counts.update(bad_lines=batch.bad_lines)
-            for described in self.pipeline.observer.describe(batch.flows):
-                yield from self.pipeline.add_flows(described)
+            self._counts.update(bad_lines=batch.bad_lines)
+            for described in describer.describe(batch.flows):
+                for stretch in sensor.stretches(sensor.observe(described)):
+                    if sensor.ends_period(stretch):
+                        self._traffic_s += sensor.close_period(stretch).traffic_s
+                    scores = sensor.score(stretch, self._model)
+                    self._collect()
+                    yield stretch.flows, scores
 
     def take_events(self) -> list[Event]:
-        return list(map(as_event, self.pipeline.tracker.take_outgoing()))
+        return list(map(as_event, self._tracker.take_outgoing()))
 
     def take_parcel(self) -> EvidenceBatch | None:
         """The evidence so far, if a period has ended since the last time."""
-        pipeline, learner = self.pipeline, self.pipeline.learner
-        if not pipeline.periods:
+        if not self._traffic_s:
             return None
-        periods, pipeline.periods, kept = pipeline.periods, [], learner.buffer.take()
-        return EvidenceBatch(
-            self.sensor,
-            pipeline.clock.now,
-            len(periods),
-            dict(sum((Counter(period.counts) for period in periods), Counter())),
-            pipeline.outages.pulses.get(self.sensor, Pulse()),
-            kept.sample,
-            kept.hits,
-            pipeline.matcher.waiting,
+        period, kept = replace(self._sensor.so_far(), traffic_s=self._traffic_s), self._evidence.take()
+        batch = EvidenceBatch(
+            period, dict(self._counts), kept.sample, kept.hits, self._sensor.waiting_alerts()
         )
+        self._traffic_s = 0.0
+        self._counts.clear()
+        return batch
 
-    def saved(self) -> bytes:
-        return bundles.pack(*snapshot.take_apart(self.pipeline))
+    def _collect(self) -> None:
+        self._sensor.take_evidence().add_to(self._evidence)

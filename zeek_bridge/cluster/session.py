@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 from zeek_bridge.cluster.extras import require
 from zeek_bridge.cluster.topics import Topic, read_properties
 from zeek_bridge.errors import UserError
+from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
@@ -49,10 +50,10 @@ class LinkedSession(Session):
         with super().open(settings, create=create) as session:
             yield session
         if session._publisher:
-            session._publisher.finish(session.pipeline.learner.model)
+            session._publisher.finish(session.engine.trainer.model())
 
     def feed(self, *, follow: bool) -> Feed:
-        settings = self.pipeline.settings
+        settings = self.engine.settings
         if not settings.reads_topics():
             return super().feed(follow=follow)
         require("kafka")
@@ -80,12 +81,12 @@ class LinkedSession(Session):
             flows = opened("zeek", settings.zeek, conn_logs, ConnParser)
             eve = opened("eve", settings.eve, eve_logs, EveParser)
             undo.pop_all()
-        return Feed(flows, eve, self.pipeline.observer, follow=follow)
+        return Feed(flows, eve, Observer(), follow=follow)
 
     def report(self) -> None:
         super().report()
         if self._publisher:
-            self._publisher.offer(self.pipeline.learner.model)
+            self._publisher.offer(self.engine.trainer.model(wait=False))
 
 
 class _Publisher:

@@ -59,7 +59,7 @@ def spark_session() -> Iterator[SparkSession]:
 
 def run_training(settings: Settings, *, afresh: bool) -> dict[str, Any]:
     with Session.open(settings) as session, spark_session() as spark:
-        session.pipeline.learner.map_members = on_workers(spark)
+        session.engine.trainer.map_members = on_workers(spark)
         return train(session, str(settings.registry), afresh=afresh)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from zeek_bridge.evaluation.costs import Ledger, MeteredPipeline
+from zeek_bridge.evaluation.costs import Ledger, MeteredEngine
 from zeek_bridge.evaluation.sources import Step
 from zeek_bridge.evaluation.tally import HOUR_S, Tally, is_scored
 from zeek_bridge.labels.policy import Policy
@@ -41,24 +41,24 @@ class PipelineRun:
 
     def __init__(self, settings: Settings, kind: str = "method", *, frozen: bool = False) -> None:
         unbudgeted = settings.model_copy(update={"daily_budget": 0})  # A budget would hide false incidents.
-        self.pipeline = MeteredPipeline(unbudgeted, Policy.load(settings.policy))
-        self._entry = Entry(settings.method, kind, ledger=self.pipeline.ledger)
+        self.engine = MeteredEngine(unbudgeted, Policy.load(settings.policy))
+        self._entry = Entry(settings.method, kind, ledger=self.engine.ledger)
         self._frozen = Entry(f"{settings.method}, frozen", "baseline") if frozen else None
         self._frozen_model: Model | None = None
 
     def take(self, step: Step) -> None:
-        pipeline, scored = self.pipeline, is_scored(step.truth)
-        pipeline.add_eve(step.eve)
+        engine, scored = self.engine, is_scored(step.truth)
+        engine.add_eve(step.eve)
         live, frozen, stop = [], [], 0
-        for flows, scores in pipeline.add_observed(step.flows):
+        for flows, scores in engine.add_flows(step.flows):
             live.append(scores)
             stop += len(flows)
             if self._frozen:
                 model = self._frozen_model
                 frozen.append(model.score(flows.features, flows.behaviour) if model else scores)
                 if not model and scored[stop - len(flows) : stop].any():
-                    self._frozen_model = pipeline.learner.model
-            pipeline.book()
+                    self._frozen_model = engine.trainer.model()
+            engine.book(step.times[stop - 1])
         for entry, parts in ((self._entry, live), (self._frozen, frozen)):
             if entry:
                 scores = Scores(*map(np.concatenate, zip(*parts, strict=True)))
@@ -66,22 +66,20 @@ class PipelineRun:
         self._book_incidents(step.truth.with_columns(hour=step.times // HOUR_S * HOUR_S).filter(scored))
 
     def entries(self) -> list[Entry]:
-        pipeline = self.pipeline
+        engine = self.engine
         self._entry.facts = {
-            "label_delay_s": pipeline.settings.label_delay,
-            "model_versions": pipeline.learner.latest_version,
-            "kept_share": pipeline.kept_share(),
+            "label_delay_s": engine.settings.label_delay,
+            "model_versions": engine.trainer.latest_version(),
+            "kept_share": engine.kept_share(),
         }
         return [self._entry, *filter(None, [self._frozen])]
 
     def _book_incidents(self, truth: pl.DataFrame) -> None:
         """An incident is false if the flow that it shows the analyst is normal."""
-        uids = pl.Series(
-            [due["flow"]["uid"] for due in self.pipeline.tracker.take_outgoing()], dtype=pl.String
-        )
+        uids = pl.Series([due["flow"]["uid"] for due in self.engine.tracker.take_outgoing()], dtype=pl.String)
         shown = truth.filter(pl.col("uid").is_in(uids.implode()))
         for hour, label in shown[["hour", "label"]].iter_rows():
-            self.pipeline.ledger[hour].update(incidents=1, false_incidents=label == "normal")
+            self.engine.ledger[hour].update(incidents=1, false_incidents=label == "normal")
 
 
 class SuricataAlone:

@@ -1,93 +1,62 @@
-"""The real pipeline, with a meter on what its learning costs."""
+"""The real engine, with a meter on what its learning costs."""
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from zeek_bridge.evaluation.tally import HOUR_S, Figures, share
 from zeek_bridge.evaluation.traffic import DAY
-from zeek_bridge.evidence.buffer import EvidenceBuffer
-from zeek_bridge.features.observer import Observations
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.pipeline.sensor import Pipeline
+from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.settings import Settings
 
 Ledger = dict[float, Counter[str]]  # By hour.
 
 
-class _MeteredKeeper(EvidenceBuffer):
-    def __init__(self, billed: Callable[[], AbstractContextManager[None]]) -> None:
-        super().__init__()
-        self._billed = billed
-
-    def add_flows(self, flows: Observations, verdicts: np.ndarray) -> None:
-        with self._billed():
-            super().add_flows(flows, verdicts)
-
-    def add_hits(self, hits: pl.DataFrame) -> None:
-        with self._billed():
-            super().add_hits(hits)
-
-
-class MeteredPipeline(Pipeline):
+class MeteredEngine(Engine):
     """Bills the whole process's CPU time while it keeps evidence or learns, so nothing else may run then."""
 
     def __init__(self, settings: Settings, policy: Policy) -> None:
-        super().__init__(settings, policy)
+        super().__init__(settings, policy, self._billed)
         self.ledger: defaultdict[float, Any] = defaultdict(Counter)
-        self._hour, self._labels_booked = 0.0, 0
-        self._is_billing = False
+        self._labels_booked, self._unbooked_cpu_s = 0, 0.0
         self._young: deque[tuple[float, int]] = deque()  # Period ends within a day, and the flows by then.
+        self._flows_in_periods = 0
         self._day_old_until, self._day_old, self._day_old_kept = -float("inf"), 0, 0
-        self.learner.buffer = _MeteredKeeper(self._billed)
 
     def kept_share(self) -> float | None:
         """Of the flows that have become a day old, the share that was still kept then."""
         return share(self._day_old_kept, self._day_old)
 
-    def book(self) -> None:
-        """Enters what has happened since the last call under the current hour."""
-        entry = self.ledger[self._hour]
-        entry["labels"] += self.counts["labels"] - self._labels_booked
-        self._labels_booked = self.counts["labels"]
-        for _, update in self.updates:
+    def book(self, now: float) -> None:
+        """Enters what has happened since the last call under the hour of this time."""
+        entry, journal = self.ledger[now // HOUR_S * HOUR_S], self.take_journal()
+        entry.update(labels=self.counts["labels"] - self._labels_booked, update_cpu_s=self._unbooked_cpu_s)
+        self._labels_booked, self._unbooked_cpu_s = self.counts["labels"], 0.0
+        for _, update in journal.updates:
             entry.update(updates=1, updates_failed=update.failed, learning_cpu_s=update.cpu_s)
-        tables = chain(*self.learner.buffer.unmerged().values())
-        entry["bytes_stored"] = max(entry["bytes_stored"], sum(table.estimated_size() for table in tables))
-        self.updates.clear()
-        self.periods.clear()
-
-    def keep_schedule(self, now: float) -> None:
-        self._hour = now // HOUR_S * HOUR_S
-        super().keep_schedule(now)
-
-    def close_period(self, end: float, now: float, traffic_s: float) -> None:
-        with self._billed():
-            super().close_period(end, now, traffic_s)
-            self.finish_update()
-        self._count_day_old(end)
+        entry["bytes_stored"] = max(entry["bytes_stored"], self.trainer.evidence_bytes())
+        for period in journal.periods:
+            self._flows_in_periods += period.counts.get("flows_read", 0)
+            self._count_day_old(period.end)
 
     @contextmanager
     def _billed(self) -> Iterator[None]:
-        """Work within billed work is billed once."""
-        is_nested, self._is_billing, started = self._is_billing, True, time.process_time()
+        started = time.process_time()
         yield
-        if not is_nested:
-            self.ledger[self._hour]["update_cpu_s"] += time.process_time() - started
-            self._is_billing = False
+        self._unbooked_cpu_s += time.process_time() - started
 
     def _count_day_old(self, now: float) -> None:
-        self._young.append((now, self.counts["flows_read"]))
-        since, evidence = self._day_old_until, self.learner.evidence
+        self._young.append((now, self._flows_in_periods))
+        since = self._day_old_until
         while self._young[0][0] <= now - DAY:
             self._day_old_until, self._day_old = self._young.popleft()
         if self._day_old_until > since:
+            evidence = self.trainer.evidence()
             kept = pl.concat([evidence.sample[["uid", "end"]], evidence.hits[["uid", "end"]]])
             turned = kept["end"].is_between(since, self._day_old_until, closed="left")
             self._day_old_kept += kept["uid"].filter(turned).n_unique()

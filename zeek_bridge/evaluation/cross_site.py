@@ -104,13 +104,13 @@ def first_day(
     if not traffic.timed:
         return None
     runs = {"alone": PipelineRun(settings), "with_imports": PipelineRun(settings)}
-    learner = runs["with_imports"].pipeline.learner
-    learner.seat(guests)
+    trainer = runs["with_imports"].engine.trainer
+    trainer.import_members(guests, 0.0)
     for step in _first_day(traffic):
         for run in runs.values():
             run.take(step)
     results = {name: figures(run.entries()[0].tally.counts()) for name, run in runs.items()}
-    return results | {"say_afterwards": say_of(learner.guests)}
+    return results | {"say_afterwards": say_of(trainer.imported_members())}
 
 
 def _first_day(traffic: Traffic) -> Iterator[Step]:

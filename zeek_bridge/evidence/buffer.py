@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from zeek_bridge.evidence.tables import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence, Sampler
-from zeek_bridge.features.observer import Observations
+from zeek_bridge.evidence.tables import HITS, MAX_HITS, MAX_SAMPLE, SAMPLE, Evidence
 
 MAX_STAGED_ROWS, MAX_STAGED_PARTS = 2 * (MAX_SAMPLE + MAX_HITS), 64
 
@@ -19,12 +17,8 @@ Unwatched = Callable[[pl.DataFrame], np.ndarray]  # Which OBSERVED flows Suricat
 @dataclass
 class EvidenceBuffer:
     evidence: Evidence = field(default_factory=Evidence)  # As last gathered.
-    sampler: Sampler = field(default_factory=Sampler)
     staged_sample: list[pl.DataFrame] = field(default_factory=list)
     staged_hits: list[pl.DataFrame] = field(default_factory=list)
-
-    def add_flows(self, flows: Observations, verdicts: NDArray[np.uint8]) -> None:
-        self.add_sample(self.sampler.pick(flows, verdicts))
 
     def add_sample(self, rows: pl.DataFrame) -> None:
         self._stage(self.staged_sample, rows)
@@ -48,7 +42,7 @@ class EvidenceBuffer:
         taken, self.evidence = self._gather(), Evidence()
         return taken
 
-    def mature(self, horizon: float, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> Evidence:
+    def mature(self, horizon: pl.Expr, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> Evidence:
         """Makes the rows from before `horizon` due, less the unwatched sample. Returns those, unthinned."""
         evidence = self._gather().mature(horizon, traffic_s, max_age_s)
         if (blind := unwatched(evidence.sample)).any():
@@ -72,7 +66,6 @@ class EvidenceBuffer:
             "sample": self.evidence.sample,
             "hits": self.evidence.hits,
             "signatures": self.evidence.signatures,
-            "sampler": self.sampler.used(),
             "staged_sample": pl.concat([SAMPLE.to_frame(), *self.staged_sample]),
             "staged_hits": pl.concat([HITS.to_frame(), *self.staged_hits]),
         }
@@ -82,8 +75,6 @@ class EvidenceBuffer:
         self.evidence = Evidence.restore(parts.get("sample"), parts.get("hits"), parts.get("signatures"))
         self.staged_sample = [parts["staged_sample"]] if "staged_sample" in parts else []
         self.staged_hits = [parts["staged_hits"]] if "staged_hits" in parts else []
-        if "sampler" in parts:
-            self.sampler = Sampler.restore(parts["sampler"])
 
     def _gather(self) -> Evidence:
         self.evidence = self.kept()

@@ -72,7 +72,7 @@ class Evidence:
             merged = every[rows].with_columns(hit_flows=hit_flows).rechunk()
         return Evidence(pl.concat([self.sample, *sample], rechunk=True), merged, signatures)
 
-    def mature(self, horizon: float, traffic_s: float, max_age_s: float) -> "Evidence":
+    def mature(self, horizon: pl.Expr | float, traffic_s: float, max_age_s: float) -> "Evidence":
         """Ages the due rows by `traffic_s`, and makes due those from before `horizon`."""
 
         def aged(rows: pl.DataFrame, since: pl.Expr) -> pl.DataFrame:
@@ -132,15 +132,12 @@ class Sampler:
     def __init__(self) -> None:
         self.counts = np.zeros((2, BEHAVIOUR_CELLS), np.uint32)
 
-    def used(self) -> dict[str, np.ndarray]:
+    def saved(self) -> dict[str, np.ndarray]:
         cells = np.flatnonzero(self.counts)
         return {"cells": cells, "counts": self.counts.flat[cells]}
 
-    @classmethod
-    def restore(cls, used: dict[str, np.ndarray]) -> "Sampler":
-        sampler = cls()
-        sampler.counts.flat[used["cells"]] = used["counts"]
-        return sampler
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        self.counts.flat[saved["cells"]] = saved["counts"]
 
     def pick(self, flows: Observations, verdicts: NDArray[np.uint8]) -> pl.DataFrame:
         cells = behaviour_cells(flows.behaviour)

@@ -5,8 +5,6 @@ two-way cache: a new key takes the place of the less valuable of two entries, so
 addresses churns through one way while established hosts keep the other.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -15,6 +13,7 @@ from zeek_bridge.features.flow import FlowArrays
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.features.table import encode
 from zeek_bridge.instructions import prefetch
+from zeek_bridge.state import State
 
 WINDOW_S = 15
 EPISODE_S = 600
@@ -52,43 +51,40 @@ _SERVICE = np.dtype([*_ENTRY, ("clients", np.float32), ("failures", np.float32)]
 _F = np.float32
 Flags = NDArray[np.bool_]
 
+_TABLES = {
+    "pairs": _PAIR,
+    "channels": _CHANNEL,  # Originator, responder, protocol and port.
+    "hosts": _HOST,  # As originators.
+    "services": _SERVICE,  # Responder, protocol and port.
+}
 
-class Context(NamedTuple):
+
+class Context:
     """One sensor's tables. Memory is taken only as entries are used."""
 
-    pairs: np.ndarray
-    channels: np.ndarray  # Originator, responder, protocol and port.
-    hosts: np.ndarray  # As originators.
-    services: np.ndarray  # Responder, protocol and port.
+    def __init__(self) -> None:
+        self._tables = _empty_tables(SLOTS)
 
-    @classmethod
-    def empty(cls, slots: int = SLOTS) -> "Context":
-        return cls(*(np.zeros(slots, entry) for entry in (_PAIR, _CHANNEL, _HOST, _SERVICE)))
-
-    def within(self, slots: int) -> "Context":
-        """Folded in half until it fits. Of two entries that then share a slot, the busier stays."""
-        if len(self.pairs) <= slots:
-            return self
-        halves = (np.split(table, 2) for table in self)
-        folded = Context(*(np.where(low["flows"] >= high["flows"], low, high) for low, high in halves))
-        return folded.within(slots)
+    def limit(self, slots: int) -> None:
+        """Folds the tables in half until they fit. Of two entries that share a slot, the busier stays."""
+        for name, table in self._tables.items():
+            while len(table) > slots:
+                low, high = np.split(table, 2)
+                self._tables[name] = table = np.where(low["flows"] >= high["flows"], low, high)
 
     def fill(self, flows: FlowArrays, records: np.ndarray) -> tuple[Keys, NDArray[np.uint32]]:
         """Fills in the context features, after the flow's own. Returns episodes and ranks within them."""
-        pairs, channels, services = _keys(flows)
-        new_peer = _fill_pairs(self.pairs, pairs, flows, records)
-        new_channel, episodes, ranks = _fill_channels(self.channels, channels, flows, records)
-        _fill_hosts(self.hosts, flows, new_peer, new_channel, records)
-        _fill_services(self.services, services, flows, new_channel, records)
+        tables, (pairs, channels, services) = self._tables, _keys(flows)
+        new_peer = _fill_pairs(tables["pairs"], pairs, flows, records)
+        new_channel, episodes, ranks = _fill_channels(tables["channels"], channels, flows, records)
+        _fill_hosts(tables["hosts"], flows, new_peer, new_channel, records)
+        _fill_services(tables["services"], services, flows, new_channel, records)
         return episodes, ranks
 
-    def used(self) -> dict[str, np.ndarray]:
-        """The entries in use and their slots, as plain arrays for `restore`.
-
-        A table that is mostly in use is given whole and not copied, so the arrays hold only until `fill`.
-        """
-        arrays: dict[str, np.ndarray] = {"size": np.array(len(self.pairs))}
-        for name, table in self._asdict().items():
+    def saved(self) -> State:
+        """The entries in use and their slots. A table that is mostly in use is given whole, uncopied."""
+        arrays = {"size": np.array(len(self._tables["pairs"]))}
+        for name, table in self._tables.items():
             slots = np.flatnonzero(table["tag"])
             if len(slots) > len(table) // 2:
                 slots, entries = np.arange(len(table)), table
@@ -97,12 +93,14 @@ class Context(NamedTuple):
             arrays |= {f"{name}_slots": slots.astype(np.uint32), name: entries}
         return arrays
 
-    @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray]) -> "Context":
-        context = cls.empty(int(arrays["size"]))
-        for name, table in context._asdict().items():
-            _whole_entries(table)[arrays[f"{name}_slots"]] = _whole_entries(arrays[name])
-        return context
+    def restore(self, state: State) -> None:
+        self._tables = _empty_tables(int(state["size"]))
+        for name, table in self._tables.items():
+            _whole_entries(table)[state[f"{name}_slots"]] = _whole_entries(state[name])
+
+
+def _empty_tables(slots: int) -> dict[str, np.ndarray]:
+    return {name: np.zeros(slots, entry) for name, entry in _TABLES.items()}
 
 
 def _whole_entries(table: np.ndarray) -> np.ndarray:

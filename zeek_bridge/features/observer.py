@@ -1,20 +1,20 @@
 """Turns batches of flows into observations: the flows, their features and their keys."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.context import SLOTS, Context
+from zeek_bridge.features.context import Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
 from zeek_bridge.features.table import FEATURES, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
 
-MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest loses its context.
-FULL_SENSORS = 4  # More sensors than this share the memory that so many would take.
+MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest is forgotten.
 
 # An observed flow as it is kept for later.
 OBSERVED = extended(
@@ -44,20 +44,20 @@ class Observations:
     def __len__(self) -> int:
         return len(self.end)
 
-    def __getitem__(self, rows: slice) -> "Observations":
-        return Observations(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def __add__(self, later: "Observations") -> "Observations":
+    def __add__(self, later: Self) -> Self:
         arrays = (field.name for field in fields(self)[1:])
-        return Observations(
+        return type(self)(
             pl.concat([self.flows, later.flows], rechunk=True).with_columns_seq(_OWN_TEXTS),
             *(np.concatenate([getattr(self, name), getattr(later, name)]) for name in arrays),
         )
 
-    @classmethod
-    def of(cls, observed: pl.DataFrame) -> "Observations":
+    @staticmethod
+    def of(observed: pl.DataFrame) -> "Observations":
         """The inverse of `whole`."""
-        return cls(
+        return Observations(
             observed.select(FLOWS.names()),
             feature_codes(observed),
             observed["end"].to_numpy(),
@@ -99,11 +99,10 @@ class Described(NamedTuple):
     connection: Keys
 
 
-class Observer:
-    """`describe` needs no context, so a reading thread can do it while `observe` works on earlier flows."""
+class Describer:
+    """Needs no context, so a reading thread can describe flows while earlier ones are being observed."""
 
-    def __init__(self, contexts: dict[str, Context] | None = None) -> None:
-        self.contexts = contexts or {}
+    def __init__(self) -> None:
         self._text_flags = TextFlags()
 
     def describe(self, flows: pl.DataFrame) -> list[Described]:
@@ -113,15 +112,6 @@ class Observer:
         flows = flows.rechunk()  # Once, or else each later use of a column would.
         one_sensor = (flows["sensor"] == flows.item(0, "sensor")).all()
         return [self._describe(part) for part in ([flows] if one_sensor else flows.partition_by("sensor"))]
-
-    def observe(self, described: Described) -> Observations:
-        """Completes the features, and adds the flows to their sensor's context."""
-        flows, arrays, features, behaviours, connections = described
-        episodes, ranks = self._context(flows.item(0, "sensor")).fill(arrays, features.view(RECORD).ravel())
-        return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
-
-    def observe_all(self, flows: pl.DataFrame) -> list[Observations]:
-        return [self.observe(part) for part in self.describe(flows)]
 
     def _describe(self, flows: pl.DataFrame) -> Described:
         arrays = flow_arrays(flows)
@@ -134,14 +124,23 @@ class Observer:
         )
         return Described(flows, arrays, features, behaviours, connections)
 
-    def _context(self, sensor: str) -> Context:
-        if sensor in self.contexts:
-            self.contexts[sensor] = self.contexts.pop(sensor)
-            return self.contexts[sensor]
-        if len(self.contexts) >= MAX_SENSORS:
-            del self.contexts[next(iter(self.contexts))]
-        slots = SLOTS >> (len(self.contexts) // FULL_SENSORS).bit_length()
-        for other, context in self.contexts.items():
-            self.contexts[other] = context.within(slots)
-        self.contexts[sensor] = Context.empty(slots)
-        return self.contexts[sensor]
+
+def observe(described: Described, context: Context) -> Observations:
+    """Completes the features, and adds the flows to their sensor's context."""
+    flows, arrays, features, behaviours, connections = described
+    episodes, ranks = context.fill(arrays, features.view(RECORD).ravel())
+    return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
+
+
+class Observer(Describer):
+    """Both steps, for a reader of logs that has no state. It keeps a context for each sensor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._contexts: defaultdict[str, Context] = defaultdict(Context)
+
+    def observe(self, described: Described) -> Observations:
+        return observe(described, self._contexts[described.flows.item(0, "sensor")])
+
+    def observe_all(self, flows: pl.DataFrame) -> list[Observations]:
+        return [self.observe(part) for part in self.describe(flows)]

@@ -5,7 +5,8 @@ Since a better flow may still be open inside Zeek, a match can be followed by a 
 match with the same `alert` id.
 """
 
-from collections import deque
+from collections import Counter, deque
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import extended
+from zeek_bridge.state import State
 
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
 FLOW_TIMEOUT_S = 900  # Suricata stamps what it finds in an idle flow with the time that it gave up on it.
 MAX_WAIT_S = 7 * 86400
 # Alerts at any time, and after an update. One batch of flows can match them all, which takes much memory.
 MAX_WAITING, MAX_OVERDUE = 150_000, 50_000
+MAX_AHEAD = 250_000  # Alerts stamped later than any flow yet. Past this, the earliest are admitted.
 MAX_RECENT = 100_000  # Flows held for alerts that come late.
 PART_FLOWS = MAX_RECENT // 8  # They are let go a part at a time.
 
@@ -28,6 +31,10 @@ _ALERT = {"alert": pl.UInt64, "alert_ts": pl.Float64, "signature_id": pl.Int64, 
 WAITING = pl.Schema({**_ALERT, "connection": pl.UInt64, "fit": pl.Float64})
 MATCHES = extended(OBSERVED, **_ALERT)
 NO_MATCHES = MATCHES.to_frame()
+RECENT = extended(OBSERVED, verdict=pl.UInt8)
+
+_AHEAD = np.nan  # The `fit` of an alert that is not yet admitted. No flow fits better.
+_IS_AHEAD = pl.col("fit").is_nan()
 
 
 def alert_ids(alerts: pl.DataFrame) -> pl.DataFrame:
@@ -43,68 +50,114 @@ def alert_ids(alerts: pl.DataFrame) -> pl.DataFrame:
     return keyed.with_columns(alert=ids)[WAITING.names()]
 
 
-class Matcher:
-    def __init__(
-        self, waiting: pl.DataFrame | None = None, recent: pl.DataFrame | None = None, dropped: int = 0
-    ) -> None:
-        self.waiting = WAITING.to_frame() if waiting is None else waiting
-        self.dropped = dropped  # Alerts that gave up without ever having a flow.
-        parts = () if recent is None else recent.iter_slices(PART_FLOWS)
-        self._recent = deque(Observations.of(part.rechunk()) for part in parts)
-        self._recent_count = sum(map(len, self._recent))
-        self._has_late_alerts = not self.waiting.is_empty()
+@dataclass(frozen=True)
+class _Scored(Observations):
+    """Rows taken from these have a `verdict` too, so that an alert's flow need not be scored again."""
 
-    def add_alerts(self, alerts: pl.DataFrame) -> pl.DataFrame:
-        """MATCHES of WAITING alerts with the recent flows."""
-        found = [NO_MATCHES]
+    verdict: NDArray[np.uint8]
+
+    @staticmethod
+    def of(observed: pl.DataFrame) -> "_Scored":
+        return _Scored(**vars(Observations.of(observed)), verdict=observed["verdict"].to_numpy())
+
+    def _observed(self, flows: pl.DataFrame, rows: NDArray[np.integer] | slice) -> pl.DataFrame:
+        return super()._observed(flows, rows).hstack([pl.Series("verdict", self.verdict[rows])])
+
+
+class Matcher:
+    """One sensor's alerts that wait for a flow, and its recent flows. Its MATCHES have a `verdict`."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self._counts = counts
+        self._alerts = WAITING.to_frame()
+        self._recent: deque[_Scored] = deque()
+        self._recent_count = 0
+        self._has_late_alerts = False
+
+    def add_alerts(self, alerts: pl.DataFrame) -> None:
+        """Takes WAITING alerts. They match nothing before `admit`."""
+        self._alerts = pl.concat([self._alerts, alerts.with_columns(fit=_AHEAD)], rechunk=True)
+
+    def admit(self, until: float) -> pl.DataFrame:
+        """Lets in the alerts that are stamped before this time. Returns their matches with recent flows."""
+        ahead = self._alerts["fit"].is_nan()
+        admitted = ahead & (self._alerts["alert_ts"] < until)
+        if (excess := ahead.sum() - MAX_AHEAD) > 0:
+            admitted |= ahead & (ahead.cum_sum() <= excess)
+        if not admitted.any():
+            return NO_MATCHES
+        alerts, found = self._alerts.filter(admitted).with_columns(fit=-np.inf), []
         for flows in self._recent:
-            matches, alerts = match(alerts, flows)
-            found.append(matches)
+            matches, alerts = self._match(alerts, flows)
+            found += [matches] if len(matches) else []
         if self._recent_count >= MAX_RECENT:
             self._has_late_alerts |= (alerts["alert_ts"] < self._recent[0].end[0] + FLOW_TIMEOUT_S).any()
-        self._keep(pl.concat([self.waiting, alerts], rechunk=True), MAX_WAITING)
-        return pl.concat(found).unique("alert", keep="last", maintain_order=True)
+        self._alerts = pl.concat([self._alerts.filter(~admitted), alerts], rechunk=True)
+        self._bound(MAX_WAITING)
+        return pl.concat(found).unique("alert", keep="last", maintain_order=True) if found else NO_MATCHES
 
-    def add_flows(self, flows: Observations) -> pl.DataFrame:
-        """MATCHES of the waiting alerts with these flows."""
-        matches, self.waiting = match(self.waiting, flows)
-        self._remember(flows)
+    def add_flows(self, flows: Observations, verdicts: NDArray[np.uint8]) -> pl.DataFrame:
+        """Returns the matches of the waiting alerts with these flows."""
+        scored = _Scored(**vars(flows), verdict=verdicts)
+        matches, self._alerts = self._match(self._alerts, scored)
+        self._remember(scored)
         return matches
 
     def has_late_alerts(self) -> bool:
         """Whether a waiting alert's flow may have come and gone from the recent ones."""
         return self._has_late_alerts
 
-    def awaited(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """Of some FLOWS, those that a waiting alert might match."""
-        connections = connections_of(flows, "orig_h", "orig_p", "resp_h", "resp_p")
-        return flows[maybe_among(connections, self.waiting["connection"].to_numpy())]
-
-    def match_late_alerts(self, older: Observations) -> pl.DataFrame:
-        matches, self.waiting = match(self.waiting, older)
-        self._has_late_alerts = False
+    def match_sample(self, sample: pl.DataFrame) -> pl.DataFrame:
+        """Returns the matches of the waiting alerts with older flows, as the function of this name does."""
+        matches, left = match_sample(self._alerts, sample)
+        self._counts.update(alerts_matched=_without_flow(self._alerts) - _without_flow(left))
+        self._alerts, self._has_late_alerts = left, False
         return matches
 
     def expire(self, now: float) -> None:
-        self._keep(self.waiting, MAX_OVERDUE, pl.col("alert_ts") > now - MAX_WAIT_S)
+        if len(self._alerts):
+            self._alerts = self._alerts.filter(_IS_AHEAD | (pl.col("alert_ts") > now - MAX_WAIT_S))
+            self._bound(MAX_OVERDUE)
 
-    def unmatched(self) -> int:
-        """How many alerts have had no flow, so far or ever."""
-        return self.dropped + _without_flow(self.waiting)
+    def drop(self, condition: pl.Expr) -> None:
+        self._alerts = self._alerts.remove(condition)
+
+    def waiting(self) -> pl.DataFrame:
+        """The admitted alerts that a flow might still match, as WAITING."""
+        return self._alerts.remove(_IS_AHEAD)
 
     def recent_flows(self) -> pl.DataFrame:
         """The latest flows, as OBSERVED."""
-        return pl.concat([OBSERVED.to_frame(), *(flows.whole() for flows in self._recent)]).tail(MAX_RECENT)
+        return self._recent_rows().drop("verdict")
 
-    def _keep(self, alerts: pl.DataFrame, most: int, condition: pl.Expr | None = None) -> None:
-        self.waiting = alerts if condition is None else alerts.filter(condition)
-        if len(self.waiting) > most:  # The busiest signature's oldest give up, so a storm displaces no other.
-            newer = pl.col("alert").cum_count(reverse=True).over("signature_id")
-            self.waiting = self.waiting.filter(newer.rank("ordinal") <= most)
-        if len(self.waiting) < len(alerts):
-            self.dropped += _without_flow(alerts) - _without_flow(self.waiting)
+    def saved(self) -> State:
+        return {"alerts": self._alerts, "recent": self._recent_rows()}
 
-    def _remember(self, flows: Observations) -> None:
+    def restore(self, state: State) -> None:
+        self._alerts = state.get("alerts", self._alerts)
+        if "recent" in state:
+            self._recent = deque(
+                _Scored.of(part.rechunk()) for part in state["recent"].iter_slices(PART_FLOWS)
+            )
+        self._recent_count = sum(map(len, self._recent))
+        self._has_late_alerts = not self.waiting().is_empty()
+
+    def _recent_rows(self) -> pl.DataFrame:
+        return pl.concat([RECENT.to_frame(), *(flows.whole() for flows in self._recent)]).tail(MAX_RECENT)
+
+    def _match(self, alerts: pl.DataFrame, flows: _Scored) -> tuple[pl.DataFrame, pl.DataFrame]:
+        matches, left = match(alerts, flows)
+        if len(matches):
+            self._counts.update(alerts_matched=_without_flow(alerts) - _without_flow(left))
+        return matches, left
+
+    def _bound(self, most: int) -> None:
+        """The busiest signature's oldest alerts give up, so that a storm displaces no other."""
+        if len(self._alerts) > most:
+            newer = pl.col("alert").cum_count(reverse=True).over("signature_id", _IS_AHEAD)
+            self._alerts = self._alerts.filter(_IS_AHEAD | (newer.rank("ordinal").over(_IS_AHEAD) <= most))
+
+    def _remember(self, flows: _Scored) -> None:
         self._recent.append(flows)
         self._recent_count += len(flows)
         while self._recent_count - len(self._recent[0]) >= MAX_RECENT:
@@ -135,6 +188,15 @@ def match(alerts: pl.DataFrame, flows: Observations) -> tuple[pl.DataFrame, pl.D
     # No other flow with these endpoints can begin while this one lasts.
     settled = (rows >= 0) & (fits >= 0) & (times <= flows.end[rows] + 1e-3)
     return matches, rows_of(alerts.with_columns(fit=fits), np.flatnonzero(~settled))
+
+
+def match_sample(alerts: pl.DataFrame, sample: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """As `match`, for OBSERVED rows that have a `verdict` and a `chance`. So have the matches."""
+    connections = connections_of(sample, "orig_h", "orig_p", "resp_h", "resp_p")
+    sample = sample[maybe_among(connections, alerts["connection"].to_numpy())]
+    matches, left = match(alerts, Observations.of(sample))
+    kept = sample[["uid", "verdict", "chance"]].unique("uid")
+    return matches.join(kept, on="uid", maintain_order="left"), left
 
 
 def _best_rows(

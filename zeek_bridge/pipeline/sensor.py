@@ -1,218 +1,192 @@
-"""The core: flows and alerts in; verdicts, incidents and model versions out. It touches no files.
+"""One Zeek and the Suricata beside it: flows and alerts in; verdicts, incidents and evidence out.
 
-Updates fall on multiples of `update_every` in the logs' own time, and an update sees only what was
-stamped before it. So neither batch cuts nor how far ahead the alerts were read can change a verdict.
+A sensor's time is cut into periods at multiples of `update_every` on its own clock. What it gives out in a
+period rests only on what was stamped before the period's end. So neither batch cuts nor how far ahead the
+alerts were read can change a verdict.
 """
 
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from zeek_bridge.clock import Clock, stretches
-from zeek_bridge.errors import UserError
-from zeek_bridge.evidence.tables import Evidence, as_hits
-from zeek_bridge.features.observer import Described, Observations, Observer, rows_of
+from zeek_bridge.evidence.tables import Sampler, as_hits
+from zeek_bridge.features.context import Context
+from zeek_bridge.features.observer import Described, Observations, observe, rows_of
 from zeek_bridge.incidents.tracker import ALERTED, Tracker
-from zeek_bridge.labels.matching import WAITING, Matcher, alert_ids
+from zeek_bridge.labels.matching import Matcher, alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import ACTIVITY, EveBatch
+from zeek_bridge.logs.schema import Details, EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
-from zeek_bridge.model.version import KEPT_VERSIONS, Model
-from zeek_bridge.pipeline.trainer import Learner, Update
+from zeek_bridge.model.version import Model
+from zeek_bridge.pipeline.records import NewEvidence, Period
 from zeek_bridge.settings import Settings
-from zeek_bridge.training.methods import METHODS
+from zeek_bridge.state import State, Stateful, restore_all, save_all
 
-MAX_AHEAD = 250_000  # Alerts stamped later than any flow yet. Past this, the earliest go to the matcher.
 MAX_PAUSE_S = 3600  # A longer silence in the logs ages evidence by no more than this, or one period.
 
-
-@dataclass(frozen=True)
-class Period:
-    """What happened between two scheduled updates."""
-
-    end: float
-    counts: dict[str, int]
-    model_version: int
+Meter = Callable[[], AbstractContextManager[object]]  # Wraps the work that learning adds, to measure it.
 
 
 @dataclass
-class Schedule:
-    next_update: float = -1.0  # Negative until the first flow.
-    counts_then: dict[str, int] = field(default_factory=dict)  # The totals when this period began.
+class Shared:
+    """What the sensors of one process have in common. Its owner saves the tracker and the counts."""
+
+    settings: Settings
+    policy: Policy
+    tracker: Tracker
+    counts: Counter[str] = field(default_factory=Counter)
+    meter: Meter = nullcontext
 
 
-class Pipeline:
-    def __init__(self, settings: Settings, policy: Policy) -> None:
-        if settings.method not in METHODS:
-            raise UserError(f"setting method: {settings.method!r} is not one of {', '.join(METHODS)}")
-        self.settings, self.policy = settings, policy
-        self.clock, self.schedule = Clock(), Schedule()
-        self.observer = Observer()
-        self.matcher, self.outages = Matcher(), Outages()
-        self.alerts_ahead, self.activity_ahead = WAITING.to_frame(), ACTIVITY.to_frame()
-        self.learner = Learner(METHODS[settings.method], settings.sensitivity)
-        self.tracker = Tracker(settings.daily_budget)
-        self.counts: Counter[str] = Counter()
-        self.live = False  # Whether to score on with the old model while an update runs, or wait for it.
-        self._update_began = 0.0  # Not the clock, which is already at the end of the batch.
-        # For the driver to take away.
-        self.periods: list[Period] = []
-        self.updates: list[tuple[float, Update]] = []
-        self.new_models: deque[Model] = deque(maxlen=KEPT_VERSIONS)
+class Stretch(NamedTuple):
+    """Flows that arrived within one period, and the clock's time at the arrival of each."""
 
-    def configure(self, settings: Settings, policy: Policy) -> None:
-        """Goes on under other settings, with the same method."""
-        self.settings, self.policy, self.learner.sensitivity = settings, policy, settings.sensitivity
-        self.tracker.daily_budget = settings.daily_budget
-        # Left as it was, the end of a longer period would look like a clock that has jumped back.
-        period_end = self.clock.now // settings.update_every * settings.update_every + settings.update_every
-        self.schedule.next_update = min(self.schedule.next_update, period_end)
+    flows: Observations
+    times: NDArray[np.float64]
+
+
+class Sensor:
+    """For each of a batch's `stretches`, call `close_period` if it `ends_period`, and then `score`."""
+
+    def __init__(self, name: str, shared: Shared) -> None:
+        self.name, self._shared = name, shared
+        self._clock = Clock()
+        self._context = Context()
+        self._matcher = Matcher(shared.counts)
+        self._outages = Outages()
+        self._sampler = Sampler()
+        self._scored_until = -1.0  # Trails the clock, which moves a batch at a time.
+        self._evidence = NewEvidence()
+
+    def _parts(self) -> dict[str, Stateful]:
+        """Everything that a checkpoint keeps."""
+        return {
+            "clock": self._clock,
+            "context": self._context,
+            "matcher": self._matcher,
+            "outages": self._outages,
+            "sampler": self._sampler,
+        }
+
+    def saved(self) -> State:
+        return save_all(self._parts())
+
+    def restore(self, state: State) -> None:
+        restore_all(self._parts(), state)
+        self._scored_until = self._clock.now
 
     def add_eve(self, batch: EveBatch) -> None:
-        teaching = self.policy.judge(batch.alerts).filter("teaches") if len(batch.alerts) else batch.alerts
-        self.counts.update(alerts_read=len(batch.alerts), alerts_teaching=len(teaching))
+        alerts = batch.alerts
+        teaching = self._shared.policy.judge(alerts).filter("teaches") if len(alerts) else alerts
+        self._shared.counts.update(alerts_read=len(alerts), alerts_teaching=len(teaching))
         if len(teaching):
-            self.alerts_ahead = pl.concat([self.alerts_ahead, alert_ids(teaching)], rechunk=True)
-        self.activity_ahead = pl.concat([self.activity_ahead, batch.activity], rechunk=True).tail(MAX_AHEAD)
+            self._matcher.add_alerts(alert_ids(teaching))
+        self._outages.add(batch.activity)
         self._admit_eve()
 
-    def add_flows(self, described: Described) -> Iterator[tuple[Observations, Scores]]:
-        """Scores the flows, stopping for each update that falls among them. Must be iterated to its end."""
-        return self.add_observed(self.observer.observe(described))
+    def add_details(self, details: Details) -> None:
+        """Takes rows of the other Zeek logs, which come no later than their flows."""
+        self._shared.counts.update({f"{log}_read": len(rows) for log, rows in details.by_log().items()})
 
-    def add_observed(self, flows: Observations) -> Iterator[tuple[Observations, Scores]]:
-        """As `add_flows`, for flows that were observed once for several pipelines."""
-        times = self.clock.advance(flows.end)
-        for start, stop in stretches(times, self.settings.update_every):
-            self.keep_schedule(float(times[start]))
-            self.finish_update(wait=not self.live or stop < len(flows))
-            part = flows[start:stop]
-            yield part, self._score(part, times[start:stop])
+    def observe(self, described: Described) -> Observations:
+        """Completes the flows' features from what this sensor has seen before."""
+        return observe(described, self._context)
 
-    def add_labels(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
-        """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
-        hits = as_hits(matches, chance, due=True)
-        self.learner.buffer.add_hits(hits)
-        self.learner.note_due(Evidence(hits=hits))
+    def stretches(self, flows: Observations) -> Iterator[Stretch]:
+        times = self._clock.advance(flows.end)
+        for start, stop in stretches(times, self._shared.settings.update_every):
+            yield Stretch(flows[start:stop], times[start:stop])
 
-    def drop_alerts(self, condition: pl.Expr) -> None:
-        """Keeps some WAITING alerts from ever becoming labels."""
-        unmatched = self.unmatched_alerts()
-        self.alerts_ahead = self.alerts_ahead.remove(condition)
-        self.matcher.waiting = self.matcher.waiting.remove(condition)
-        self.matcher.dropped += unmatched - self.unmatched_alerts()
+    def ends_period(self, stretch: Stretch) -> bool:
+        """Whether the stretch lies in another period than the flows before it."""
+        return self._scored_until >= 0 and self._period_end(stretch.times[0]) != self._period_end()
 
-    def unmatched_alerts(self) -> int:
-        """How many teaching alerts have had no flow, so far or ever."""
-        return self.matcher.unmatched() + len(self.alerts_ahead)
+    def close_period(self, following: Stretch) -> Period:
+        period_s, due = self._shared.settings.update_every, self._period_end()
+        began = self._period_end(following.times[0]) - period_s
+        self._sampler.restart()
+        self._matcher.expire(began)
+        if due > began + 2 * period_s:  # The clock has jumped back.
+            self._outages.rewind()
+            return Period(self.name, began, period_s, jumped_back=True)
+        traffic_s = min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S))
+        return self._period(began, traffic_s)
 
-    def update_now(self, *, afresh: bool = False, always: bool = False) -> Update:
-        self.begin_update(afresh=afresh, always=always)
-        return self.finish_update() or Update(self.learner.version, False, "no new labels are due")
-
-    def begin_update(self, *, afresh: bool = False, always: bool = False) -> None:
-        """Starts learning from what is due, if there is anything new, or `always`."""
-        self.finish_update()
-        self._mature(self.clock.now, 0.0)
-        if afresh or always or self.learner.has_news() or self.learner.held_s:
-            self._update_began = self.clock.now
-            self.learner.start(afresh=afresh)
-
-    def pass_time(self, traffic_s: float) -> None:
-        """Ages the evidence, for a driver whose flows are scored elsewhere."""
-        self._mature(self.clock.now, traffic_s)
-
-    def finish_update(self, *, wait: bool = True) -> Update | None:
-        if update := self.learner.finish(wait=wait):
-            self.counts.update(updates_failed=update.failed)
-            self.updates.append((self._update_began, update))
-            if update.changed and self.learner.model:
-                self.new_models.append(self.learner.model)
-        return update
-
-    def keep_schedule(self, now: float) -> None:
-        """Moves to the period that `now` is in. Flows do this as they arrive."""
-        period_s, schedule = self.settings.update_every, self.schedule
-        began = now // period_s * period_s
-        due, schedule.next_update = schedule.next_update, began + period_s
-        if due == schedule.next_update:
-            return
-        if due > schedule.next_update + period_s:  # The clock has jumped back.
-            self.outages.rewind()
-            self.close_period(began, np.inf, period_s)
-        elif due >= 0:
-            self.close_period(began, began, min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S)))
-        self._admit_eve()
-
-    def close_period(self, end: float, now: float, traffic_s: float) -> None:
-        """Records the period, lets labels fall due, and starts an update if it is worth its cost."""
-        self.finish_update()
-        counts = self.counts - Counter(self.schedule.counts_then)
-        self.periods.append(Period(end, counts, self.learner.version))
-        self.schedule.counts_then = dict(self.counts)
-        self.learner.buffer.sampler.restart()
-        self._mature(now, traffic_s)
-        self.matcher.expire(end)
-        if self.learner.is_worth_learning():
-            self._update_began = end
-            self.learner.start()
-
-    def _score(self, flows: Observations, times: np.ndarray) -> Scores:
-        scores = self.learner.score(flows.features, flows.behaviour)
-        self.counts.update(
+    def score(self, stretch: Stretch, model: Model | None) -> Scores:
+        (flows, times), shared = stretch, self._shared
+        is_new_period = self._period_end(times[0]) != self._period_end()
+        self._scored_until = float(times[-1])
+        if is_new_period:
+            self._admit_eve()
+        scores = model.score(flows.features, flows.behaviour) if model else Scores.without_model(len(flows))
+        shared.counts.update(
             flows_read=len(flows),
             flows_attack=int(np.count_nonzero(scores.verdicts == ATTACK)),
             flows_rejected=int(np.count_nonzero(scores.verdicts == REJECTED)),
             flows_novel=int(np.count_nonzero(scores.novel)),
         )
-        self.learner.buffer.add_flows(flows, scores.verdicts)
-        self.tracker.add_flows(flows, scores, self.learner.version, times)
-        self._label(self.matcher.add_flows(flows))
+        with shared.meter():
+            self._evidence.sample.append(self._sampler.pick(flows, scores.verdicts))
+        shared.tracker.add_flows(flows, scores, model.version if model else 0, times)
+        self._label(self._matcher.add_flows(flows, scores.verdicts))
         return scores
 
-    def _label_from_sample(self) -> None:
-        """Alerts that came long after their flows find only those sampled, and weigh as those do."""
-        if self.matcher.has_late_alerts():
-            sample = self.matcher.awaited(pl.concat(self.learner.buffer.unmerged()["sample"]))
-            matches = self.matcher.match_late_alerts(Observations.of(sample))
-            chances = matches[["uid"]].join(
-                sample[["uid", "chance"]].unique("uid"), on="uid", maintain_order="left"
-            )
-            self._label(matches, chances["chance"])
+    def match_late_alerts(self, sample: Callable[[], pl.DataFrame]) -> None:
+        """Alerts that came long after their flows find only those in the SAMPLE, and weigh as those do."""
+        if self._matcher.has_late_alerts():
+            matches = self._matcher.match_sample(sample())
+            self._label(matches.drop("chance"), matches["chance"])
 
-    def _label(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
-        if matches.is_empty():
-            return
-        agreed = rows_of(matches[ALERTED], np.flatnonzero(self.learner.verdicts(matches) == ATTACK))
-        self.counts.update(labels=len(matches), labels_agreed=len(agreed))
-        self.learner.buffer.add_hits(as_hits(matches, chance))
-        self.tracker.add_alerts(agreed)
+    def take_evidence(self) -> NewEvidence:
+        """What has been kept for learning since the last call. A checkpoint does not hold it."""
+        taken, self._evidence = self._evidence, NewEvidence()
+        return taken
+
+    def so_far(self) -> Period:
+        """The present period, as if it ended now. It stands for no traffic, as it will end again."""
+        return self._period(self._clock.now, 0.0)
+
+    def recent_flows(self) -> pl.DataFrame:
+        """The latest flows, as OBSERVED."""
+        return self._matcher.recent_flows()
+
+    def waiting_alerts(self) -> pl.DataFrame:
+        """As WAITING."""
+        return self._matcher.waiting()
+
+    def drop_alerts(self, condition: pl.Expr) -> None:
+        """Keeps some WAITING alerts from ever becoming labels."""
+        self._matcher.drop(condition)
+
+    def limit_context(self, slots: int) -> None:
+        self._context.limit(slots)
+
+    def _period_end(self, time: float | None = None) -> float:
+        """Of the period that holds this time, or else the flows scored last. Negative before any flow."""
+        time, period_s = self._scored_until if time is None else time, self._shared.settings.update_every
+        return float(time // period_s * period_s + period_s) if time >= 0 else -1.0
+
+    def _period(self, end: float, traffic_s: float) -> Period:
+        return Period(self.name, end, traffic_s, self._outages.past(), self._outages.silent_since(end))
 
     def _admit_eve(self) -> None:
-        """Takes in what is stamped before the next update."""
-        until = self.schedule.next_update
-        admitted = self.activity_ahead["ts"] < until
-        if admitted.any():
-            self.outages.add(self.activity_ahead.filter(admitted))
-            self.activity_ahead = self.activity_ahead.filter(~admitted)
-        admitted = self.alerts_ahead["alert_ts"] < until
-        if len(admitted) > MAX_AHEAD:
-            admitted |= pl.Series(np.arange(len(admitted)) < len(admitted) - MAX_AHEAD)
-        if admitted.any():
-            alerts, self.alerts_ahead = (
-                self.alerts_ahead.filter(admitted),
-                self.alerts_ahead.filter(~admitted),
-            )
-            self._label(self.matcher.add_alerts(alerts))
+        """Takes in what is stamped before the end of this period."""
+        self._outages.admit(self._period_end())
+        self._label(self._matcher.admit(self._period_end()))
 
-    def _mature(self, now: float, traffic_s: float) -> None:
-        self._label_from_sample()
-        unwatched = partial(self.outages.unwatched, now=now)
-        self.learner.mature(
-            now - self.settings.label_delay, traffic_s, self.settings.keep_evidence, unwatched
-        )
+    def _label(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
+        """Takes MATCHES, each with the `verdict` that its flow had on arrival."""
+        if matches.is_empty():
+            return
+        agreed = rows_of(matches[ALERTED], np.flatnonzero(matches["verdict"].to_numpy() == ATTACK))
+        self._shared.counts.update(labels=len(matches), labels_agreed=len(agreed))
+        self._evidence.hits.append(as_hits(matches.drop("verdict"), chance))
+        self._shared.tracker.add_alerts(agreed)

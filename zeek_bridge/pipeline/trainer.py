@@ -1,23 +1,34 @@
-"""Delayed updates (the paper's algorithm 2): decides when to learn, and makes model versions."""
+"""Delayed updates (the paper's algorithm 2): keeps the evidence, decides when to learn, and makes versions.
+
+An update runs in the background. Every method that depends on its outcome waits for it first.
+"""
 
 import logging
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from math import inf
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.evidence.buffer import EvidenceBuffer, Unwatched
-from zeek_bridge.evidence.tables import MAX_HITS, MAX_SAMPLE, Evidence
+from zeek_bridge.evidence.buffer import EvidenceBuffer
+from zeek_bridge.evidence.tables import IS_DUE, MAX_HITS, MAX_SAMPLE, Evidence, as_hits
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.model.imported import ImportedMember, say_of
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
+from zeek_bridge.pipeline.learners import Learners
+from zeek_bridge.pipeline.records import Journal, NewEvidence, Period, Update
+from zeek_bridge.pipeline.timeline import Timeline
+from zeek_bridge.settings import Settings
+from zeek_bridge.state import State, Stateful, restore_all, save_all
 from zeek_bridge.training.imported.weighing import learn_beside
-from zeek_bridge.training.method import Assignment, Guidance, Map, Method, Outcome
+from zeek_bridge.training.method import Assignment, Guidance, Map, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -39,69 +50,195 @@ class Progress:
     guidance: str = ""  # The revision that it learned with.
 
 
-@dataclass(frozen=True)
-class Update:
-    """What one attempt to learn did."""
+class Trainer:
+    def __init__(self, settings: Settings, counts: Counter[str]) -> None:
+        self.settings = settings  # May be replaced by others with the same method.
+        self.guidance = Guidance()  # The analysts' labels and the allowlist, which the database keeps.
+        self.map_members: Map = map  # How the pool's members are given their work.
+        self._counts = counts
+        self._buffer = EvidenceBuffer()
+        self._learners = Learners(settings.method)
+        self._timeline = Timeline()
+        self._progress = Progress()
+        self._model: Model | None = None
+        self._latest_version = 0
+        self._held_s = 0.0  # How much longer a rollback keeps scheduled updates off.
+        self._orphans: tuple[ImportedMember, ...] = ()  # Those of a dropped model, until the next version.
+        self._journal = Journal()
+        self._worker = ThreadPoolExecutor(1, "update")
+        self._running: tuple[Future[tuple[Outcome, float]], Callable[[], Update]] | None = None
 
-    version: int  # In force afterwards; 0 while there is no model.
-    changed: bool
-    note: str = ""
-    new_hits: int = 0
-    new_sample: int = 0
-    teachers: dict[int, str] = field(default_factory=dict)
-    noisy_signatures: tuple[int, ...] = ()
-    cpu_s: float = 0.0
-    failed: bool = False
-    imported: dict[str, float] = field(default_factory=dict)  # The say of each guest.
+    def _parts(self) -> dict[str, Stateful]:
+        """What a checkpoint keeps, besides a few numbers."""
+        return {"evidence": self._buffer, "learners": self._learners, "timeline": self._timeline}
 
+    def saved(self) -> State:
+        """Versions are stored apart: after `restore`, `resume` with the one that `model_version` names."""
+        self._settle()
+        return save_all(self._parts()) | {
+            "model_version": self.version,
+            "latest_version": self._latest_version,
+            "held_s": self._held_s,
+            "progress": asdict(self._progress),
+        }
 
-@dataclass
-class Learner:
-    new_method: Callable[[], Method]
-    sensitivity: float = 0.5
-    # The method is loaded or made when first needed, for river takes long to import.
-    method: Method | None = None
-    stored_method: Callable[[], Method | None] | None = None
-    model: Model | None = None
-    latest_version: int = 0
-    held_s: float = 0.0  # How much longer a rollback keeps scheduled updates off.
-    buffer: EvidenceBuffer = field(default_factory=EvidenceBuffer)
-    progress: Progress = field(default_factory=Progress)
-    guidance: Guidance = field(default_factory=Guidance)
-    map_members: Map = map
-    _learning_with: str = ""
-    _unseated: tuple[ImportedMember, ...] = ()  # The guests of a dropped model, until the next version.
-    _running: "Future[tuple[Outcome, float]] | None" = None
-    _worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "update"))
+    def restore(self, state: State) -> None:
+        restore_all(self._parts(), state)
+        self._latest_version, self._held_s = state["latest_version"], state["held_s"]
+        self._progress = Progress(**state["progress"])
 
-    def score(self, features: np.ndarray, behaviours: np.ndarray) -> Scores:
-        return self.model.score(features, behaviours) if self.model else Scores.without_model(len(features))
+    def resume(self, model: Model) -> None:
+        self._model = model
+
+    # Evidence
+
+    def add(self, new: NewEvidence) -> None:
+        new.add_to(self._buffer)
+
+    def add_late_labels(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
+        """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
+        self._settle()  # Or else its end would mark them as learned.
+        hits = as_hits(matches, chance, due=True)
+        self._buffer.add_hits(hits)
+        self._note_due(Evidence(hits=hits))
+
+    def mature(self, periods: Sequence[Period]) -> None:
+        """Ages the evidence, and makes due what has waited out the label delay on its own sensor's clock."""
+        self._settle()
+        traffic_s, horizon = self._timeline.advance(periods), pl.lit(-inf)
+        latest = {period.sensor: period for period in periods}.values()
+        for period in latest:
+            until = inf if period.jumped_back else period.end - self.settings.label_delay
+            horizon = pl.when(sensor=period.sensor).then(until).otherwise(horizon)
+
+        def unwatched(flows: pl.DataFrame) -> NDArray[np.bool_]:
+            return np.asarray(np.any([period.unwatched(flows) for period in latest], axis=0))
+
+        self._note_due(self._buffer.mature(horizon, traffic_s, self.settings.keep_evidence, unwatched))
+        self._progress.traffic_s += traffic_s
+        self._held_s = max(0.0, self._held_s - traffic_s)
+
+    def forget(self, hits: pl.Expr, sample: pl.Expr) -> tuple[int, int]:
+        """Removes evidence, and any model that rested on its hits. Returns how many rows of each went."""
+        self._settle()
+        labels, sampled = self._buffer.remove(hits, sample)
+        if labels:
+            self._drop_model()
+        return labels, sampled
+
+    def evidence(self) -> Evidence:
+        """All that is kept, due or not."""
+        self._settle()
+        return self._buffer.kept()
+
+    def sample(self) -> pl.DataFrame:
+        """The SAMPLE alone, which costs less."""
+        return pl.concat(self._buffer.unmerged()["sample"])
+
+    def evidence_bytes(self) -> int:
+        return int(sum(part.estimated_size() for parts in self._buffer.unmerged().values() for part in parts))
+
+    # Updates
+
+    def close_period(self, period: Period) -> None:
+        """Lets labels fall due, and starts an update if it is worth its cost."""
+        self.mature([period])
+        if self._is_worth_learning():
+            self._start(period.end)
+
+    def update(self, now: float, *, afresh: bool = False, always: bool = False) -> Callable[[], Update]:
+        """Starts learning from what is due, if there is anything new, or `always`.
+
+        `afresh` starts over from the evidence alone. The returned function waits for the outcome.
+        """
+        self._settle()
+        if afresh or always or self._has_news() or self._held_s:
+            return self._start(now, afresh=afresh)
+        skipped = Update(self.version, False, "no new labels are due")
+        return lambda: skipped
+
+    def is_learning(self) -> bool:
+        self._settle(wait=False)
+        return self._running is not None
+
+    def take_journal(self) -> Journal:
+        """The updates and versions since the last call."""
+        self._settle()
+        taken, self._journal = self._journal, Journal()
+        return taken
+
+    # Versions
+
+    def model(self, *, wait: bool = True) -> Model | None:
+        """Without `wait`, the earlier version for as long as an update runs."""
+        self._settle(wait=wait)
+        return self._model
+
+    @property
+    def version(self) -> int:
+        """Of the model that was given out last, or a later one; 0 while there is none."""
+        return self._model.version if self._model else 0
+
+    def latest_version(self) -> int:
+        """Higher than `version` after a rollback."""
+        self._settle()
+        return self._latest_version
 
     def verdicts(self, observed: pl.DataFrame) -> NDArray[np.uint8]:
         """The current model's verdicts on OBSERVED rows."""
-        return self.score(feature_codes(observed), observed["behaviour"].to_numpy()).verdicts
+        if model := self.model():
+            return model.score(feature_codes(observed), observed["behaviour"].to_numpy()).verdicts
+        return Scores.without_model(len(observed)).verdicts
 
-    def mature(self, horizon: float, traffic_s: float, max_age_s: float, unwatched: Unwatched) -> None:
-        self.note_due(self.buffer.mature(horizon, traffic_s, max_age_s, unwatched))
-        self.progress.traffic_s += traffic_s
-        self.held_s = max(0.0, self.held_s - traffic_s)
+    def roll_back(self, model: Model) -> None:
+        self._settle()
+        self._model, self._held_s = model, ROLLBACK_HOLDS_S
 
-    def note_due(self, new: Evidence) -> None:
-        progress = self.progress
+    def is_rolled_back(self) -> bool:
+        return self._held_s > 0
+
+    def imported_members(self) -> tuple[ImportedMember, ...]:
+        self._settle()
+        return self._model.guests if self._model else self._orphans
+
+    def import_members(self, members: tuple[ImportedMember, ...], now: float) -> Update:
+        """Makes a version with these imported members in place of any others."""
+        self._adopt(replace(self.model() or Model.of_guests(()), guests=members))
+        update = Update(self.version, True, "the imported members changed", imported=say_of(members))
+        self._journal.updates.append((now, update))
+        return update
+
+    def latest_periods(self) -> list[Period]:
+        """One for each sensor."""
+        return self._timeline.latest()
+
+    def summary(self) -> dict[str, int | bool]:
+        figures = {"model_version": self.version, "rolled_back": self.is_rolled_back()}
+        for name, parts in self._buffer.unmerged().items():
+            due = pl.concat([part[["age_s"]] for part in parts]).select(IS_DUE).to_series()
+            figures |= {f"{name}_due": int(due.sum()), f"{name}_waiting": int((~due).sum())}
+        return figures
+
+    def _note_due(self, new: Evidence) -> None:
+        progress = self._progress
         progress.hits += len(new.hits)
         progress.sample += len(new.sample)
         progress.missed += int(np.sum(self.verdicts(new.hits) != ATTACK))
         progress.rejected += int(np.sum(self.verdicts(new.sample) == REJECTED))
 
-    def has_news(self) -> bool:
-        return bool(self.progress.hits or self.progress.sample) or self._has_new_guidance()
+    def _has_news(self) -> bool:
+        return bool(self._progress.hits or self._progress.sample) or self._has_new_guidance()
 
-    def is_learning(self) -> bool:
-        return self._running is not None
+    def _has_new_guidance(self) -> bool:
+        return self._progress.guidance != self.guidance.revision
 
-    def is_worth_learning(self) -> bool:
-        progress, evidence = self.progress, self.evidence
-        if self.held_s or not self.has_news():
+    def _has_new_signature(self) -> bool:
+        oldest = self._buffer.evidence.hits.group_by("signature_id").agg(pl.col("age_s").max())["age_s"]
+        return bool((oldest == 0).any())
+
+    def _is_worth_learning(self) -> bool:
+        progress, evidence = self._progress, self._buffer.evidence
+        if self._held_s or not self._has_news():
             return False
         return (
             self._has_new_guidance()
@@ -111,45 +248,59 @@ class Learner:
             or (progress.missed > 0 and self._has_new_signature())
         )
 
-    def start(self, *, afresh: bool = False) -> None:
-        """Learns in the background, until `finish`. `afresh` starts over from the evidence alone."""
-        guidance, evidence = self.guidance, self.guidance.allowed(self.evidence)
+    def _start(self, now: float, *, afresh: bool = False) -> Callable[[], Update]:
+        guidance, evidence = self.guidance, self.guidance.allowed(self._buffer.evidence)
         if self._has_new_guidance() and not (len(evidence.hits) or guidance.rulings["attack"].any()):
             self._drop_model()  # Every label that it rested on has been taken back.
             afresh = True
         if afresh:
-            self.method = self.stored_method = None
+            self._learners.discard()
         # A change of guidance is meant to change verdicts, so the current version is no yardstick.
-        current = None if afresh or self._has_new_guidance() else self.model
-        fresh_s = max(self.progress.traffic_s - 1, 0.5) if self.method or self.stored_method else np.inf
-        self._learning_with = guidance.revision
-        self._running = self._worker.submit(
-            self._learn,
-            Assignment(evidence, guidance.rulings, current, fresh_s, self.sensitivity, self.map_members),
-        )
+        current = None if afresh or self._has_new_guidance() else self._model
+        fresh_s = max(self._progress.traffic_s - 1, 0.5) if self._learners.have_learned() else inf
+        sensitivity = self.settings.sensitivity
+        assignment = Assignment(evidence, guidance.rulings, current, fresh_s, sensitivity, self.map_members)
+        learning = self._worker.submit(self._learn, assignment, self.imported_members())
 
-    def finish(self, *, wait: bool = True) -> Update | None:
-        """Swaps in what was learned. None if no update was running or, without `wait`, if it still is."""
-        if self._running is None or not (wait or self._running.done()):
-            return None
-        running, self._running = self._running, None
-        if error := running.exception():
+        @cache
+        def outcome() -> Update:
+            learning.exception()  # An interrupt while it waits leaves the update running.
+            self._running = None
+            update = self._conclude(learning, guidance.revision)
+            self._counts.update(updates_failed=update.failed)
+            self._journal.updates.append((now, update))
+            return update
+
+        self._running = learning, outcome
+        return outcome
+
+    def _learn(self, assignment: Assignment, imported: tuple[ImportedMember, ...]) -> tuple[Outcome, float]:
+        if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
+            return Outcome(None, "no labels to learn from"), 0.0
+        method, started = self._learners.for_learning(), time.thread_time()
+        return learn_beside(imported, method, assignment), time.thread_time() - started
+
+    def _settle(self, *, wait: bool = True) -> None:
+        if self._running:
+            learning, outcome = self._running
+            if wait or learning.done():
+                outcome()
+
+    def _conclude(self, learning: Future[tuple[Outcome, float]], guidance_revision: str) -> Update:
+        if error := learning.exception():
             log.error("the update failed, so model version %d stays", self.version, exc_info=error)
-            # It may be half updated, so the next one starts over from the evidence.
-            self.method = self.stored_method = None
+            self._learners.discard()  # They may be half updated.
             return Update(self.version, False, f"the update failed: {error!r}", failed=True)
-        (outcome, cpu_s), learned = running.result(), self.progress
-        self.progress = Progress(guidance=self._learning_with)
-        if outcome.noisy_signatures:
-            log.warning(
-                "signatures %s fire on all kinds of traffic and are ignored", list(outcome.noisy_signatures)
-            )
-            self.buffer.discard_signatures(outcome.noisy_signatures)
-        if self.guests and not (outcome.model or self.model):
-            outcome = replace(outcome, model=Model.of_guests(self.guests))
+        (outcome, cpu_s), learned = learning.result(), self._progress
+        self._progress = Progress(guidance=guidance_revision)
+        if noisy := outcome.noisy_signatures:
+            log.warning("signatures %s fire on all kinds of traffic and are ignored", list(noisy))
+            self._buffer.discard_signatures(noisy)
+        if self._orphans and not (outcome.model or self._model):
+            outcome = replace(outcome, model=Model.of_guests(self._orphans))
         if outcome.model:
-            self.latest_version += 1
-            self.model, self.held_s = replace(outcome.model, version=self.latest_version), 0.0
+            self._adopt(outcome.model)
+            self._held_s = 0.0
         return Update(
             self.version,
             outcome.model is not None,
@@ -157,53 +308,15 @@ class Learner:
             learned.hits,
             learned.sample,
             outcome.teachers,
-            outcome.noisy_signatures,
+            noisy,
             cpu_s,
-            imported=say_of(self.guests),
+            imported=say_of(self.imported_members()),
         )
 
-    def roll_back(self, model: Model) -> None:
-        self.model, self.held_s = model, ROLLBACK_HOLDS_S
-
-    def seat(self, guests: tuple[ImportedMember, ...]) -> Update:
-        """Makes a version with these guests in place of any others. No update may be running."""
-        self.latest_version += 1
-        self.model = replace(self.model or Model.of_guests(()), guests=guests, version=self.latest_version)
-        return Update(self.version, True, "the imported members changed", imported=say_of(guests))
-
-    def forget(self, hits: pl.Expr, sample: pl.Expr) -> tuple[int, int]:
-        """Removes evidence, and any model that rested on its hits. Returns how many rows of each went."""
-        labels, sampled = self.buffer.remove(hits, sample)
-        if labels:
-            self._drop_model()
-        return labels, sampled
-
-    @property
-    def evidence(self) -> Evidence:
-        """As of the latest `mature`, which is what an update learns from."""
-        return self.buffer.evidence
-
-    @property
-    def version(self) -> int:
-        return self.model.version if self.model else 0
-
-    @property
-    def guests(self) -> tuple[ImportedMember, ...]:
-        return self.model.guests if self.model else self._unseated
+    def _adopt(self, model: Model) -> None:
+        self._latest_version += 1
+        self._model = replace(model, version=self._latest_version)
+        self._journal.extend(Journal(models=[self._model]))
 
     def _drop_model(self) -> None:
-        self.model, self._unseated = None, self.guests
-
-    def _learn(self, assignment: Assignment) -> tuple[Outcome, float]:
-        if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
-            return Outcome(None, "no labels to learn from"), 0.0
-        self.method = self.method or (self.stored_method and self.stored_method()) or self.new_method()
-        started = time.thread_time()
-        return learn_beside(self.guests, self.method, assignment), time.thread_time() - started
-
-    def _has_new_guidance(self) -> bool:
-        return self.progress.guidance != self.guidance.revision
-
-    def _has_new_signature(self) -> bool:
-        oldest = self.evidence.hits.group_by("signature_id").agg(pl.col("age_s").max())["age_s"]
-        return bool((oldest == 0).any())
+        self._model, self._orphans = None, self.imported_members()

@@ -35,6 +35,7 @@ _BEFORE_FIRST_SUMMARY = {
     **dict.fromkeys((*COUNTERS, "model_version", "backlog_bytes", "outages", "outage_s"), 0),
     **dict.fromkeys(("suricata_silent", "rolled_back"), False),
     **dict.fromkeys(("log_time", "last_outage_end")),
+    "records_read": {},
 }
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.pipeline.trainer import Update
 from zeek_bridge.service import steering
 from zeek_bridge.service.exchange import import_members
 from zeek_bridge.service.held import in_ordinary_use
@@ -17,17 +16,13 @@ from zeek_bridge.service.session import Session
 
 
 def update(session: Session, rebuild: bool = False) -> Callable[[], dict[str, Any]]:
-    pipeline = session.pipeline
-    pipeline.begin_update(afresh=rebuild)
-    if not pipeline.learner.is_learning():
-        return lambda: asdict(Update(pipeline.learner.version, False, "no new labels are due"))
-    place = len(pipeline.updates)
-    return lambda: asdict(pipeline.updates[place][1])
+    outcome = session.engine.update(afresh=rebuild)
+    return lambda: asdict(outcome())
 
 
 def roll_back(session: Session, version: int) -> dict[str, Any]:
     session.save()  # The version may not be on disk yet.
-    session.pipeline.learner.roll_back(session.models.load(version))
+    session.engine.trainer.roll_back(session.models.load(version))
     return {"version": version}
 
 
@@ -39,10 +34,9 @@ def forget(
     named = pl.col("signature_id").is_in(signature_ids) if signature_ids else pl.lit(True)
     during = pl.col("end").is_between(*period)
     hits, alerts = named & during, named & pl.col("alert_ts").is_between(*period)
-    session.pipeline.finish_update()
-    session.pipeline.drop_alerts(alerts)
-    labels, sampled = session.pipeline.learner.forget(hits, pl.lit(False) if signature_ids else during)
-    return {"forgotten": labels} | asdict(session.pipeline.update_now(afresh=bool(labels or sampled)))
+    session.engine.drop_alerts(alerts)
+    labels, sampled = session.engine.trainer.forget(hits, pl.lit(False) if signature_ids else during)
+    return {"forgotten": labels} | asdict(session.engine.update(afresh=bool(labels or sampled))())
 
 
 ACTIONS: dict[str, Callable[..., Any]] = {
@@ -72,7 +66,6 @@ def begin(session: Session, action: str, arguments: dict[str, Any]) -> Callable[
 
     @cache  # The daemon asks again once it has saved.
     def finish() -> Any:
-        session.pipeline.finish_update()
         return result() if callable(result) else result
 
     return finish

@@ -69,7 +69,7 @@ class Daemon:
                     if not self._earlier:
                         raise
                     log.error("%s; going back to the earlier settings", error)
-                    session.pipeline.configure(self._earlier, session.pipeline.policy)
+                    session.engine.configure(self._earlier, session.engine.policy)
                     self._earlier = None
             self._answer_at_once(session)
         log.info("stopped")
@@ -82,14 +82,14 @@ class Daemon:
 
     def _follow(self, session: Session) -> None:
         """Returns on stopping, and when new settings name other logs."""
-        pipeline, settings = session.pipeline, session.pipeline.settings
+        engine, settings = session.engine, session.engine.settings
         logs = [*settings.zeek, *settings.eve]
         with session.feed(follow=True) as feed, Wakeups(logs) as wakeups:
-            self._earlier, self._version = None, pipeline.learner.version
+            self._earlier, self._version = None, engine.trainer.version
             model = f"model version {self._version}" if self._version else "no model yet"
             log.info("following %s, with %s", ", ".join(logs), model)
             while not self._stopping:
-                flows_before = pipeline.counts["flows_read"]
+                flows_before = engine.counts["flows_read"]
                 for delivery in feed.drain(lambda: self._stopping or self._reloading):
                     session.take(delivery)
                     self._has_news = True
@@ -98,12 +98,12 @@ class Daemon:
                 if self._reloading:
                     self._reload(session)
                     # Other changes leave the logs open, since a pipe would not survive being opened again.
-                    if (pipeline.settings.zeek, pipeline.settings.eve) != (settings.zeek, settings.eve):
+                    if (engine.settings.zeek, engine.settings.eve) != (settings.zeek, settings.eve):
                         self._earlier = settings
                         return
                     continue
-                pipeline.live = True
-                is_trickle = self._has_news and pipeline.counts["flows_read"] - flows_before < TRICKLE_FLOWS
+                engine.live = True
+                is_trickle = self._has_news and engine.counts["flows_read"] - flows_before < TRICKLE_FLOWS
                 self._keep_house(session)
                 time.sleep(TRICKLE_REST_S * is_trickle)
                 wakeups.wait(HEARTBEAT_S)
@@ -117,11 +117,11 @@ class Daemon:
         except UserError as error:
             log.error("%s; keeping the earlier settings", error)
             return
-        fixed = {name: getattr(session.pipeline.settings, name) for name in FIXED}
+        fixed = {name: getattr(session.engine.settings, name) for name in FIXED}
         for name in FIXED:
             if getattr(settings, name) != fixed[name]:
                 log.warning("the setting %s changes only at a restart", name)
-        session.pipeline.configure(settings.model_copy(update=fixed), policy)
+        session.engine.configure(settings.model_copy(update=fixed), policy)
         log.info("reloaded the settings and the policy")
 
     def _keep_house(self, session: Session) -> None:
@@ -138,7 +138,7 @@ class Daemon:
                     raise
                 if not failing:
                     log.error("cannot write to %s (%s); waiting for room", session.folder.path, error)
-                    session.pipeline.counts.update(saves_failed=1)
+                    session.engine.counts.update(saves_failed=1)
                 failing = True
                 time.sleep(DISK_RETRY_S)
             else:
@@ -147,8 +147,8 @@ class Daemon:
                 return
 
     def _report_and_save(self, session: Session) -> None:
-        pipeline, now = session.pipeline, time.monotonic()
-        pipeline.finish_update(wait=False)
+        engine, now = session.engine, time.monotonic()
+        is_learning = engine.trainer.is_learning()
         if self._has_news and (not session.backlog_bytes or now - self._published_at >= BUSY_PUBLISH_S):
             session.publish()
             self._has_news, self._published_at = False, now
@@ -158,8 +158,8 @@ class Daemon:
         if now - self._trimmed_at >= TRIM_S:
             _return_freed_memory()
             self._trimmed_at = now
-        if self._version != pipeline.learner.version:
-            self._version = pipeline.learner.version
+        if self._version != engine.trainer.version:
+            self._version = engine.trainer.version
             log.info("model version %d is in use", self._version)
 
         if session.is_saving():
@@ -171,9 +171,9 @@ class Daemon:
             requests.reply(session.folder, self._answered.id, result=self._answered.result())
             self._answered = None
         # Saving waits for a running update, so it is put off; but updates in a row must not starve it.
-        if pipeline.learner.is_learning() and now - self._saved_at < 2 * MAX_SAVE_S:
+        if is_learning and now - self._saved_at < 2 * MAX_SAVE_S:
             return
-        has_new_version = pipeline.new_models and not session.backlog_bytes
+        has_new_version = self._version != session.saved_version and not session.backlog_bytes
         is_due = now >= self._save_at and (not session.backlog_bytes or now - self._saved_at >= MIN_SAVE_S)
         if self._answering or has_new_version or is_due:
             if self._answering:

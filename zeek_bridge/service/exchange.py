@@ -45,11 +45,11 @@ def export_member(examples: Examples, path: Path) -> dict[str, Any]:
 def import_members(session: Session, files: list[tuple[str, str]]) -> dict[str, Any]:
     """Takes each file's path and its content in base64, as the daemon may have no right to read it."""
     guests = read_members((b64decode(content), Path(path)) for path, content in files)
-    pipeline, learner = session.pipeline, session.pipeline.learner
-    pipeline.finish_update()
-    if not (guests or learner.guests):
+    trainer = session.engine.trainer
+    if not (guests or trainer.imported_members()):
         raise UserError("this state has no imported members")
-    now = pipeline.clock.now if pipeline.clock.now >= 0 else time.time()  # A new site has no log time yet.
-    pipeline.updates.append((now, learner.seat(guests)))
-    pipeline.new_models.extend(filter(None, [learner.model]))
-    return {"version": learner.version, "imported": [guest.name for guest in guests]}
+    now = session.engine.log_time() or time.time()  # A new site has no log time yet.
+    return {
+        "version": trainer.import_members(guests, now).version,
+        "imported": [each.name for each in guests],
+    }

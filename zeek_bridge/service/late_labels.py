@@ -33,14 +33,13 @@ def unpacked(text: str) -> pl.DataFrame:
 
 
 def kept_flows(session: Session) -> str:
-    return packed(flows_held(session.pipeline))
+    return packed(flows_held(session.engine))
 
 
 def take_labels(session: Session, hits: str) -> Callable[[], dict[str, Any]]:
-    pipeline, offered, taken = session.pipeline, unpacked(hits), _read_taken(session.folder)
-    pipeline.finish_update()  # Its end would mark these labels as learned.
-    new = only_new(offered, pipeline.learner.buffer.kept(), taken)
-    pipeline.add_labels(new.drop("chance", "age_s"), new["chance"])
+    engine, offered, taken = session.engine, unpacked(hits), _read_taken(session.folder)
+    new = only_new(offered, engine.trainer.evidence(), taken)
+    engine.trainer.add_late_labels(new.drop("chance", "age_s"), new["chance"])
 
     def finish() -> dict[str, Any]:
         # In this order, a crash cannot leave labels marked as taken that the state does not have.
@@ -55,7 +54,7 @@ def take_labels(session: Session, hits: str) -> Callable[[], dict[str, Any]]:
             "labels_known": len(offered) - len(new),
             "attacks_found": len(attacks),
             "attacks": [
-                _with_warning(attack, session.folder.db, pipeline.clock.now)
+                _with_warning(attack, session.folder.db, engine.log_time() or 0.0)
                 for attack in attacks.head(MAX_ATTACKS).iter_rows(named=True)
             ],
         }

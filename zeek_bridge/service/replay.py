@@ -13,6 +13,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents.spreadsheet import as_text
 from zeek_bridge.model.verdicts import Scores
+from zeek_bridge.pipeline.engine import records_read
 from zeek_bridge.service.session import OnScores, Session
 from zeek_bridge.settings import Settings
 
@@ -26,10 +27,10 @@ OnProgress = Callable[[int, int], None]  # Flows read so far, and bytes still to
 
 def replay(
     settings: Settings, on_scores: OnScores | None = None, on_progress: OnProgress | None = None
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Continues the state with the settings' logs. Returns what this run added to the counters."""
     with Session.open(settings) as session, session.feed(follow=False) as feed:
-        counts = session.pipeline.counts
+        counts = session.engine.counts
         before, saved_at, reported_at = counts.copy(), time.monotonic(), time.monotonic()
         for delivery in feed.drain():
             session.take(delivery, on_scores)
@@ -41,7 +42,9 @@ def replay(
             elif time.monotonic() - reported_at > REPORT_EVERY_S:
                 session.report()
                 reported_at = time.monotonic()
-        return {**(counts - before), "model_version": session.pipeline.learner.version}
+        model = session.engine.trainer.model()
+        added = counts - before
+        return {**added, "records_read": records_read(added), "model_version": model.version if model else 0}
 
 
 def verdict_rows(flows: Observations, scores: Scores, model_version: int) -> pl.DataFrame:

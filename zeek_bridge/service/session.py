@@ -1,4 +1,4 @@
-"""A pipeline and its state folder.
+"""An engine and its state folder.
 
 Everything since the last checkpoint lives in memory only. After a crash the logs are read again from the
 checkpoint's positions, so each record changes the state once, and incidents go out at least once.
@@ -15,24 +15,24 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.observer import Observations, Observer
 from zeek_bridge.incidents import allowlist, rulings
 from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
 from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import EveBatch
+from zeek_bridge.logs.schema import EveBatch, FlowBatch
 from zeek_bridge.logs.sources import conn_logs, eve_logs
 from zeek_bridge.model.verdicts import Scores
-from zeek_bridge.pipeline.sensor import Pipeline
-from zeek_bridge.service import snapshot
+from zeek_bridge.pipeline.engine import Engine
+from zeek_bridge.pipeline.records import Journal
 from zeek_bridge.service.feed import Delivery, Feed
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import disk, history
 from zeek_bridge.store.checkpoints import Checkpoints, File
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf
+from zeek_bridge.store.parts import split
 from zeek_bridge.store.positions import Changes, PositionTable
-from zeek_bridge.training.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -57,25 +57,23 @@ class _Saving(NamedTuple):
     facts: dict[str, Any]
     summary: dict[str, object]
     positions: Changes
-    periods: int  # How many of the pipeline's it covers.
-    updates: int
 
 
 class Session:
     def __init__(self, settings: Settings, folder: StateFolder, policy: Policy) -> None:
         self.folder = folder
-        self.pipeline = Pipeline(settings, policy)
+        self.engine = Engine(settings, policy)
         self.models = ModelShelf(folder)
         self.positions = PositionTable(folder.db)
         self.checkpoints = Checkpoints(folder)
         self.unsaved = False
         self.backlog_bytes = 0
-        self._pickled_method: bytes | None = None
+        self._journal = Journal()  # Until a checkpoint has committed it.
         self._saving: _Saving | None = None
         self.extra_sinks: list[Sink] = []
         self.take_guidance()
         self._restore()
-        self.pipeline.configure(settings, policy)
+        self.saved_version = self.engine.trainer.version
 
     @classmethod
     @contextmanager
@@ -103,35 +101,37 @@ class Session:
                 raise
 
     def feed(self, *, follow: bool) -> Feed:
-        settings = self.pipeline.settings
+        settings = self.engine.settings
         return Feed(
             conn_logs(settings.zeek, self.positions.of("zeek"), follow=follow),
             eve_logs(settings.eve, self.positions.of("eve"), follow=follow),
-            self.pipeline.observer,
+            Observer(),
             follow=follow,
         )
 
     def take(self, delivery: Delivery, on_scores: OnScores | None = None) -> None:
-        pipeline, batch = self.pipeline, delivery.batch
+        engine, batch = self.engine, delivery.batch
         if isinstance(batch, EveBatch):
-            pipeline.add_eve(batch)
+            engine.add_eve(batch)
+        elif isinstance(batch, FlowBatch):
+            engine.add_details(batch.details)
         for described in delivery.described:
-            for flows, scores in pipeline.add_flows(described):
+            for flows, scores in engine.add_flows(described):
                 if on_scores:
-                    on_scores(flows, scores, pipeline.learner.version)
-        pipeline.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
+                    on_scores(flows, scores, engine.trainer.version)
+        engine.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
         self.positions.advance(delivery.source, batch.positions)
         self.backlog_bytes, self.unsaved = delivery.backlog_bytes, True
 
     def take_guidance(self) -> None:
         """Puts the analysts' labels and the allowlist, as they stand in the database, into effect."""
-        self.pipeline.learner.guidance = rulings.guidance(self.folder.db)
-        self.pipeline.tracker.allowing = allowlist.unreported_flows(allowlist.entries(self.folder.db))
+        self.engine.trainer.guidance = rulings.guidance(self.folder.db)
+        self.engine.tracker.allowing = allowlist.unreported_flows(allowlist.entries(self.folder.db))
 
     def publish(self) -> None:
         """Sends out new incidents. Those that the disk refuses go out at the next call."""
         disk.require_free_space(self.folder.path)
-        publish(self.pipeline.tracker, self.folder, [*self.extra_sinks, *sinks_of(self.pipeline.settings)])
+        publish(self.engine.tracker, self.folder, [*self.extra_sinks, *sinks_of(self.engine.settings)])
 
     def report(self) -> None:
         """Publishes, and tells `status` how things stand."""
@@ -144,28 +144,24 @@ class Session:
 
     def begin_save(self) -> None:
         """Takes a checkpoint, whose files are written in the background until `finish_save`."""
-        pipeline, max_disk = self.pipeline, self.pipeline.settings.max_disk
+        engine, journal, max_disk = self.engine, self._journal, self.engine.settings.max_disk
         self.finish_save()
-        pipeline.finish_update()
-        if not (self.unsaved or pipeline.updates):
+        journal.extend(engine.take_journal())
+        if not (self.unsaved or journal.updates):
             return
         self.publish()  # First, for a checkpoint says that its incidents have gone out.
-        for model in pipeline.new_models:
+        for model in journal.models:
             self.models.save(model)
-        pipeline.new_models.clear()
+        journal.models.clear()
         # The version in use now, and the one that a crash would bring back.
-        in_use = {pipeline.learner.version, self.folder.get("summary", {}).get("model_version")}
-        pipeline.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
-        facts, parts = snapshot.take_apart(pipeline)
-        if method := self._method_to_store():
-            parts["method"] = method
+        in_use = {engine.trainer.version, self.folder.get("summary", {}).get("model_version")}
+        engine.counts.update(disk.make_room(self.folder, max_disk * (1 - disk.CHECKPOINT_SHARE), in_use))
+        facts, parts = split(engine.saved())
         summary = self._summary()
         self.folder.put("live_summary", summary)
-        writing = self.checkpoints.write(parts, snapshot.dispensable(parts), max_disk * disk.CHECKPOINT_SHARE)
-        self._saving = _Saving(
-            writing, facts, summary, self.positions.changes(), len(pipeline.periods), len(pipeline.updates)
-        )
-        self.unsaved = False
+        writing = self.checkpoints.write(parts, max_disk * disk.CHECKPOINT_SHARE)
+        self._saving = _Saving(writing, facts, summary, self.positions.changes())
+        self.unsaved, self.saved_version = False, engine.trainer.version
 
     def is_saving(self) -> bool:
         return self._saving is not None
@@ -173,57 +169,40 @@ class Session:
     def finish_save(self, *, wait: bool = True) -> None:
         if self._saving is None or not (wait or self._saving.writing.done()):
             return
-        pipeline, db, saving = self.pipeline, self.folder.db, self._saving
+        engine, db, saving = self.engine, self.folder.db, self._saving
         self._saving, unsaved_since, self.unsaved = None, self.unsaved, True  # Until it has committed.
         with self.checkpoints.committing(saving.facts, saving.writing):
-            total = pipeline.counts["tables_unsaved"] + self.checkpoints.left_out
+            total = engine.counts["tables_unsaved"] + self.checkpoints.left_out
             saving.facts["counts"]["tables_unsaved"] = saving.summary["tables_unsaved"] = total
             self.positions.write(saving.positions)
             self.folder.put("summary", saving.summary)
-            self.folder.put("settings", pipeline.settings.model_dump(mode="json", include=_LASTING))
-            for period in pipeline.periods[: saving.periods]:
+            self.folder.put("settings", engine.settings.model_dump(mode="json", include=_LASTING))
+            for period in self._journal.periods:
                 history.record_period(db, period.end, period.model_version, period.counts)
-            for at, update in pipeline.updates[: saving.updates]:
+            for at, update in self._journal.updates:
                 history.record_update(db, at, asdict(update))
         self.positions.saved(saving.positions)
-        del pipeline.periods[: saving.periods], pipeline.updates[: saving.updates]
-        self.unsaved, pipeline.counts["tables_unsaved"] = unsaved_since, total
-        self.models.prune(saving.facts["model_version"])
+        self._journal = Journal()
+        self.unsaved, engine.counts["tables_unsaved"] = unsaved_since, total
+        self.models.prune(saving.facts["trainer"]["model_version"])
 
     def _summary(self) -> dict[str, object]:
-        return snapshot.summarise(self.pipeline) | {
-            "backlog_bytes": self.backlog_bytes,
-            "written_at": time.time(),
-        }
+        return self.engine.summary() | {"backlog_bytes": self.backlog_bytes, "written_at": time.time()}
 
     def _restore(self) -> None:
-        facts, parts = self.checkpoints.load()
-        if not facts:
+        if not (state := self.checkpoints.load()):
             return
-        pipeline, learner = self.pipeline, self.pipeline.learner
-        snapshot.put_together(pipeline, facts, parts)
-        pipeline.counts.update(files_damaged=self.checkpoints.damaged)
+        engine = self.engine
+        engine.restore(state)
+        engine.counts.update(files_damaged=self.checkpoints.damaged)
         self.unsaved = self.checkpoints.damaged > 0
-        if facts["method"] == pipeline.settings.method:
-            self._pickled_method, learner.stored_method = parts.get("method"), self._stored_method
-        if facts["model_version"]:
+        if version := state["trainer"]["model_version"]:
             try:
-                learner.model = self.models.load(facts["model_version"])
+                engine.trainer.resume(self.models.load(version))
             except DamagedModel as error:
                 log.error("%s; making a new version from the stored evidence", error)
-                pipeline.counts.update(files_damaged=1)
-                pipeline.update_now(always=True)
-
-    def _method_to_store(self) -> bytes | None:
-        learner = self.pipeline.learner
-        if learner.method and self.pipeline.updates:
-            self._pickled_method = snapshot.pickled(learner.method)
-        elif not (learner.method or learner.stored_method):
-            self._pickled_method = None  # Discarded, so a restart must not bring back what it had learned.
-        return self._pickled_method
-
-    def _stored_method(self) -> Method | None:
-        return snapshot.unpickled(self._pickled_method) if self._pickled_method else None
+                engine.counts.update(files_damaged=1)
+                engine.update(always=True)()
 
 
 def _as_last_run(settings: Settings, folder: StateFolder) -> Settings:

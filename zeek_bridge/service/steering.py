@@ -13,11 +13,10 @@ from zeek_bridge.triage import review
 
 def label(session: Session, labels: list[list[str]]) -> dict[str, Any]:
     wanted = [rulings.Label(*label) for label in labels]
-    session.pipeline.finish_update()
     session.publish()
     flows = _flows_of(session, [label.subject for label in wanted])
     with session.folder.transaction() as db:
-        unknown = rulings.record(db, wanted, flows, session.pipeline.learner.latest_version)
+        unknown = rulings.record(db, wanted, flows, session.engine.trainer.latest_version())
     session.take_guidance()
     return {"changed": len(wanted) - len(unknown), "flows": len(flows), "unknown": unknown}
 
@@ -52,12 +51,12 @@ ACTIONS = (label, undo_labels, allow, disallow)
 
 def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
     """OBSERVED rows, each with the `subject` that it is, or belongs to."""
-    learner = session.pipeline.learner
-    evidence = learner.buffer.kept()
-    held = (evidence.hits, evidence.sample, learner.guidance.rulings, session.pipeline.matcher.recent_flows())
+    trainer = session.engine.trainer
+    evidence = trainer.evidence()
+    held = (evidence.hits, evidence.sample, trainer.guidance.rulings, session.engine.recent_flows())
     found = [
         flows_named(session.folder.db, subjects),
-        review.group_flows(evidence.sample, learner.model, subjects),
+        review.group_flows(evidence.sample, trainer.model(), subjects),
         *(rows.filter(pl.col("uid").is_in(subjects)).select(*OBSERVED, subject="uid") for rows in held),
     ]
     return pl.concat(found).unique(["subject", "uid"], keep="first", maintain_order=True)

@@ -16,12 +16,14 @@ import polars as pl
 from isal import isal_zlib
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.state import State
 from zeek_bridge.store.disk import require_free_space
 from zeek_bridge.store.folder import StateFolder, durable_file
-from zeek_bridge.store.parts import Part, decoded, encode, size_of, suffix_of
+from zeek_bridge.store.parts import Part, decoded, encode, joined, leaf_of, size_of, suffix_of
 
 log = logging.getLogger(__name__)
 
+DISPENSABLE = ("context", "recent")  # The parts that traffic soon refills, the most useful first.
 _CHUNK_BYTES = 1 << 20
 
 
@@ -48,8 +50,8 @@ class Checkpoints:
         self.written_bytes = self.left_out = 0  # By the latest save.
         self._writer = ThreadPoolExecutor(1, "checkpoint")
 
-    def load(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The facts and parts of the latest checkpoint, less any part that is damaged."""
+    def load(self) -> State:
+        """The latest checkpoint, less any part that is damaged. Empty if there is none."""
         self._delete_leftovers()
         index, parts = self._index(), {}
         for name, file in index["files"].items():
@@ -60,15 +62,17 @@ class Checkpoints:
             else:
                 parts[name] = decoded(path)
         self._remember(parts, index["files"])
-        return index["facts"], parts
+        return joined(index["facts"], parts)
 
     def peek(
         self, names: Sequence[str], schema: pl.Schema, columns: Sequence[str], where: pl.Expr | bool = True
     ) -> pl.DataFrame:
-        """Rows of some frames of the latest checkpoint, for a reader that does not hold the lock."""
+        """Rows of the latest checkpoint's frames with these names, for a reader without the lock."""
         while True:
             index = self._index()
-            paths = [self._path / file.name for name, file in index["files"].items() if name in names]
+            paths = [
+                self._path / file.name for name, file in index["files"].items() if leaf_of(name) in names
+            ]
             scans = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
             try:
                 parts = (rows.filter(where).select(columns) for rows in (schema.to_frame().lazy(), *scans))
@@ -77,14 +81,12 @@ class Checkpoints:
                 if self._index()["generation"] == index["generation"]:  # Or else it has just been replaced.
                     raise UserError(f"a file in {self._path} is damaged; `update` repairs that") from error
 
-    def write(
-        self, parts: Mapping[str, Part], dispensable: Sequence[str], most_bytes: float
-    ) -> "Future[dict[str, File]]":
-        """Writes the next checkpoint's files, with as many of the `dispensable` parts as fit.
+    def write(self, parts: Mapping[str, Part], most_bytes: float) -> "Future[dict[str, File]]":
+        """Writes the next checkpoint's files, with as many of the DISPENSABLE parts as fit.
 
         Arrays may change once this returns. The rest, and all waiting for the disk, is left to a thread.
         """
-        kept = _fitting(parts, dispensable, most_bytes)
+        kept = _fitting(parts, most_bytes)
         self.left_out = len(parts) - len(kept)
         unchanged = {
             name: file
@@ -153,7 +155,9 @@ class Checkpoints:
                 path.unlink()
 
 
-def _fitting(parts: Mapping[str, Part], dispensable: Sequence[str], room: float) -> dict[str, Part]:
+def _fitting(parts: Mapping[str, Part], room: float) -> dict[str, Part]:
+    """Later parts are of the sensors heard from last, so they are tried first."""
+    dispensable = [name for leaf in DISPENSABLE for name in reversed(list(parts)) if leaf_of(name) == leaf]
     kept = {}
     for name in [*(name for name in parts if name not in dispensable), *dispensable]:
         if (size := size_of(parts[name])) <= room or name not in dispensable:
