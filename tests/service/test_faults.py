@@ -63,9 +63,7 @@ def test_a_crashed_update_keeps_the_model_and_the_labels(state, later_logs, comm
     assert report["new_hits"] > before["hits_waiting"] and not report["failed"]
 
 
-@pytest.mark.parametrize(
-    "step", ["os.fsync", "numpy.lib.format.write_array_header_1_0", "zeek_bridge.store.history.record_period"]
-)
+@pytest.mark.parametrize("step", ["os.fsync", "numpy.savez", "zeek_bridge.store.history.record_period"])
 def test_a_save_that_fails_leaves_the_last_checkpoint_whole(state, later_logs, monkeypatch, step):
     before, files = status_of(state), set((state / "checkpoint").iterdir())
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
