@@ -94,7 +94,7 @@ def test_members_that_learn_elsewhere_go_on_from_run_to_run(sent, tmp_path):
         versions = [trained(tmp_path / name, [parcel], map_members)["published"] for parcel in sent]
         assert versions[-1] > 1
     here, elsewhere = (Registry(str(tmp_path / name)).current() for name in ("here", "elsewhere"))
-    assert here.trees.nodes.tobytes() == elsewhere.trees.nodes.tobytes()
+    assert here.pool.trees.nodes.tobytes() == elsewhere.pool.trees.nodes.tobytes()
     shared = [
         file for folder in ("models", "evidence") for file in (tmp_path / "elsewhere" / folder).iterdir()
     ]
@@ -106,7 +106,7 @@ def test_a_rollback_is_published_and_holds(sent, tmp_path):
     first = Registry(str(tmp_path)).load(1)
     command("models", "--roll-back", 1, "--state", tmp_path / "state")
     assert trained(tmp_path, sent[2:]) == {"parcels": 1, "published": 3, "update": None}
-    assert Registry(str(tmp_path)).current().trees.nodes.tobytes() == first.trees.nodes.tobytes()
+    assert Registry(str(tmp_path)).current().pool.trees.nodes.tobytes() == first.pool.trees.nodes.tobytes()
 
 
 def test_a_parcel_that_is_left_again_counts_once(batches, sent, tmp_path):

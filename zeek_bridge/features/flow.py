@@ -72,7 +72,8 @@ class FlowArrays(NamedTuple):
 
 def flow_arrays(flows: pl.DataFrame) -> FlowArrays:
     says_local = not (flows["local_orig"].has_nulls() or flows["local_resp"].has_nulls())
-    return FlowArrays(*(column.to_numpy() for column in flows.select_seq(_arrays(says_local))))
+    arrays = {column.name: column.to_numpy() for column in flows.select_seq(_arrays(says_local))}
+    return FlowArrays(orig=text_keys(flows["orig_h"]), resp=text_keys(flows["resp_h"]), **arrays)
 
 
 @cache
@@ -86,12 +87,12 @@ def _arrays(says_local: bool) -> list[pl.Expr]:
     derived = {
         "start": start,
         "end": start + pl.col("duration").fill_null(0).clip(0, _MAX_SECONDS),
-        **{end: pl.col(f"{end}_h").hash() for end in ("orig", "resp")},
         **{f"local_{end}": is_local(end).cast(pl.UInt8) for end in ("orig", "resp")},
         **{name: pl.col(name).fill_null(0) for name in _SIZES},
         "texts": state + history * 3 + service * 7,
     }
-    return [derived.get(name, pl.col(name)).alias(name) for name in FlowArrays._fields]
+    names = [name for name in FlowArrays._fields if name not in ("orig", "resp")]
+    return [derived.get(name, pl.col(name)).alias(name) for name in names]
 
 
 class TextFlags:

@@ -1,20 +1,61 @@
-"""64-bit keys that stand in for hosts, channels and connections inside kernels.
+"""64-bit keys that stand in for texts, hosts, channels and connections inside kernels.
 
-Address keys come from polars, whose hashes may change between its releases. Nothing stored relies on
-them beyond the hours that context lasts: stored rows keep their addresses as text.
+Keys are stored, so `mix`, `text_keys` and `row_keys` must give the same numbers for all time. polars' hashes
+change between its releases, and serve only for grouping rows in memory. None of these keys is cryptographic.
 """
 
+from functools import lru_cache
+from typing import Any
+
+import nanoarrow as na
 import numpy as np
 import polars as pl
 from numba import njit
+from numba.extending import intrinsic
+from numba.types import int64, uint64
 from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
 Numbers = NDArray[np.int32]
 
+_VIEW_BYTES, _INLINE_BYTES = 16, 12  # An Arrow string view holds a text of up to 12 bytes itself.
+
 
 def text_keys(texts: pl.Series) -> Keys:
-    return texts.hash().to_numpy()
+    """A key for each text, and 0 for null."""
+    if texts.is_empty():
+        return np.empty(0, np.uint64)
+    [array] = na.c_array_stream(texts.cast(pl.String).rechunk())
+    _validity, views, *stores = (address or 0 for address in array.buffers)
+    keys = _text_keys(views + _VIEW_BYTES * array.offset, len(texts), np.array(stores, np.int64))
+    if texts.has_nulls():
+        keys[texts.is_null().to_numpy()] = 0
+    return keys
+
+
+@lru_cache(1024)
+def text_key(text: str) -> np.uint64:
+    return np.uint64(text_keys(pl.Series([text]))[0])
+
+
+def row_keys(rows: pl.DataFrame) -> Keys:
+    """A key for each row, from its texts and numbers in the order of the columns. Null counts as 0."""
+    keys = np.zeros(len(rows), np.uint64)
+    for column in rows:
+        if column.dtype == pl.String:
+            words = text_keys(column)
+        else:
+            numbers = column.fill_null(0).to_numpy()
+            words = numbers.astype(np.float64 if column.dtype.is_float() else np.uint64).view(np.uint64)
+        _mix_into(keys, words)
+    return keys
+
+
+def row_key(*columns: str) -> pl.Expr:
+    """`row_keys` of these columns, as an expression."""
+    return pl.struct(*columns).map_batches(
+        lambda rows: pl.Series(row_keys(rows.struct.unnest())), pl.UInt64, is_elementwise=True
+    )
 
 
 @njit(inline="always")
@@ -23,6 +64,45 @@ def mix(key: np.uint64, value: np.integer | int) -> np.uint64:
     mixed = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(value)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     return mixed ^ (mixed >> np.uint64(32))
+
+
+@njit(cache=True, nogil=True)
+def _mix_into(keys: Keys, words: Keys) -> None:
+    for i in range(len(keys)):
+        keys[i] = mix(mix(keys[i], words[i]), 1)
+
+
+@intrinsic
+def _load(_: Any, address: Any) -> Any:
+    """The eight bytes at an address in memory."""
+
+    def emit(context: Any, builder: Any, call: Any, arguments: list[Any]) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()), align=1)
+
+    return uint64(int64), emit
+
+
+_word: Any = _load  # Callers leave out the first parameter, which a type checker cannot know.
+
+
+@njit(cache=True, nogil=True)
+def _text_keys(views: int, count: int, stores: NDArray[np.int64]) -> Keys:
+    """Mixes the length with each 8 bytes. The last 8 may overlap others, so nothing past a text is read.
+
+    A short text is read as its whole view, which is padded with zeros. That spares a branch.
+    """
+    keys = np.empty(count, np.uint64)
+    for i in range(count):
+        view = views + _VIEW_BYTES * i
+        length, place = np.int64(_word(view)) & 0xFFFF_FFFF, np.int64(_word(view + 8))
+        is_long = length > _INLINE_BYTES
+        stored = stores[(place & 0xFFFF_FFFF) * is_long] + (place >> 32 & 0xFFFF_FFFF)
+        start, size = (stored, length) if is_long else (np.int64(view), np.int64(_VIEW_BYTES))
+        key, offset = mix(np.uint64(length + 1), _word(start)), 8
+        while offset < size - 8:
+            key, offset = mix(key, _word(start + offset)), offset + 8
+        keys[i] = mix(mix(key, _word(start + size - 8)), 0)
+    return keys
 
 
 @njit(cache=True, nogil=True)
@@ -56,7 +136,7 @@ def connections_of(rows: pl.DataFrame, host_a: str, port_a: str, host_b: str, po
 def number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
     """Numbers the distinct keys in order of appearance: each row's number, and each number's first row."""
     keys = keys.view()
-    keys.flags.writeable = False  # As most of polars' arrays are. numba would compile once for each kind.
+    keys.flags.writeable = False  # As polars' arrays are. numba would compile once for each kind.
     return _number_distinct(keys)
 
 

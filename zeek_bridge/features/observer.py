@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.context import Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
-from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_keys
+from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key
 from zeek_bridge.features.table import FEATURES, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
 
@@ -118,7 +118,7 @@ class Describer:
         features = np.empty((len(flows), len(FEATURES)), np.uint16)
         self._text_flags.fill(flows, arrays.texts, features)
         behaviours = fill_numbers(arrays, features.view(RECORD).ravel())
-        sensor = np.repeat(text_keys(flows["sensor"].head(1)), len(flows))
+        sensor = np.full(len(flows), text_key(flows.item(0, "sensor")))
         connections = connection_keys(
             sensor, arrays.orig, arrays.orig_p, arrays.resp, arrays.resp_p, arrays.proto
         )
@@ -129,6 +129,7 @@ def observe(described: Described, context: Context) -> Observations:
     """Completes the features, and adds the flows to their sensor's context."""
     flows, arrays, features, behaviours, connections = described
     episodes, ranks = context.fill(arrays, features.view(RECORD).ravel())
+    episodes ^= text_key(flows.item(0, "sensor"))  # Two sites may use the same addresses.
     return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
 
 

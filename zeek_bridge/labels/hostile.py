@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.features.keys import row_key
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.labels.dates import Dates
@@ -66,7 +67,7 @@ class HostileList:
         listed = remote.join(self._listings(remote["address"].unique()), on="address")
         during = listed.filter(pl.col("end") >= pl.col("since"), pl.col("ts") < pl.col("until"))
         matches = flows.take(np.unique(during["index"].to_numpy())).with_columns(
-            alert=pl.col("uid").hash(),
+            alert=row_key("uid"),
             alert_ts="ts",
             signature_id=pl.lit(SIGNATURE_ID, pl.Int64),
             signature=pl.lit(SIGNATURE),

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct
+from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct, row_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import extended
 from zeek_bridge.state import State
@@ -46,7 +46,7 @@ def alert_ids(alerts: pl.DataFrame) -> pl.DataFrame:
         connection=pl.Series(connections_of(alerts, "src_ip", "src_port", "dest_ip", "dest_port")),
         fit=pl.lit(-np.inf),
     )
-    ids = keyed[["connection", "alert_ts", "signature_id"]].hash_rows()
+    ids = row_keys(keyed[["connection", "alert_ts", "signature_id"]])
     return keyed.with_columns(alert=ids)[WAITING.names()]
 
 
