@@ -16,7 +16,7 @@ from zeek_bridge.evaluation.traffic import behaviours as do
 from zeek_bridge.evaluation.traffic.hosts import Hosts
 from zeek_bridge.evaluation.traffic.streams import Signature, Stream
 from zeek_bridge.evaluation.traffic.worlds import TROJAN
-from zeek_bridge.model.imported import FIRST_SAY
+from zeek_bridge.model.imported import FIRST_WEIGHT
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.members import read_member, write_member
 from zeek_bridge.triage.casefile import Casefile
@@ -67,9 +67,9 @@ def north(sites, tmp_path_factory):
 
 @pytest.fixture
 def contrary(north, tmp_path):
-    guest = read_member(north.read_bytes(), north)
-    opposite = guest.classifier._replace(values=-guest.classifier.values)
-    write_member(guest._replace(name="tree", classifier=opposite), tmp_path / "contrary.npz")
+    member = read_member(north.read_bytes(), north)
+    opposite = member.classifier._replace(values=-member.classifier.values)
+    write_member(member._replace(name="tree", classifier=opposite), tmp_path / "contrary.npz")
     return tmp_path / "contrary.npz"
 
 
@@ -86,14 +86,14 @@ def test_own_labels_raise_a_good_members_say_and_remove_a_bad_one(sites, north, 
     state = tmp_path / "state"
     command("models", "--state", state, "--import", north, "--import", contrary)
     replay(sites["south"], state)
-    (guest,) = model_in(state).guests
-    assert guest.name.startswith("north") and guest.weight > 2 * FIRST_SAY
-    assert command("models", "--state", state)[-1]["imported"] == {guest.name: round(guest.weight, 2)}
+    (member,) = model_in(state).imported
+    assert member.name.startswith("north") and member.weight > 2 * FIRST_WEIGHT
+    assert command("models", "--state", state)[-1]["imported"] == {member.name: round(member.weight, 2)}
 
     assert command("forget", "--state", state, "--signature", SIGNATURE.signature_id)["forgotten"]
-    assert [each.name for each in model_in(state).guests] == [guest.name]
+    assert [each.name for each in model_in(state).imported] == [member.name]
     command("models", "--state", state, "--drop-imports")
-    assert model_in(state).guests == ()
+    assert model_in(state).imported == ()
 
 
 def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites, north, tmp_path):
@@ -102,7 +102,7 @@ def test_imported_members_outlast_an_allowlist_entry_made_before_any_alert(sites
     command("replay", "--zeek", sites["south"].zeek, "--state", state)
     command("allow", "--from", "10.0.0.10", "--do-not-learn", "--reason", "a scanner", "--state", state)
     command("update", "--state", state)
-    assert len(model_in(state).guests) == 1
+    assert len(model_in(state).imported) == 1
 
 
 def test_a_member_file_holds_no_flow_address_or_site_name(north):

@@ -10,7 +10,7 @@ import pytest
 from tests.training.labelled_codes import labelled_codes, no_behaviours
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES
-from zeek_bridge.model.imported import FIRST_SAY, ImportedMember
+from zeek_bridge.model.imported import FIRST_WEIGHT, ImportedMember
 from zeek_bridge.model.novelty import OutlierCheck
 from zeek_bridge.model.perceptron import Perceptron
 from zeek_bridge.model.trees import LEAF, NODE, TreeSum, stump
@@ -33,8 +33,8 @@ def chain(depth):
     return np.array([*nodes, (0, LEAF, 2 * depth)], NODE), np.ones(2 * depth + 1)
 
 
-def member(*trees, say=FIRST_SAY):
-    return Model.of_guests((ImportedMember("forest", TreeSum.join(trees), say),))
+def member_model(*trees, weight=FIRST_WEIGHT):
+    return Model.of_imported((ImportedMember("forest", TreeSum.join(trees), weight),))
 
 
 @pytest.fixture(scope="module")
@@ -44,16 +44,19 @@ def model():
     detector.learn(CODES)
     trees = detector.masses().plus(-np.median(detector.masses().margins(CODES)))
     weights = np.random.default_rng(0).normal(0, 0.001, (len(FEATURES) + 1) * 3 + 4).astype(np.float32)
-    guests = (
+    imported = (
         ImportedMember("trees", trees, 0.5),
         ImportedMember("net", Perceptron(np.array([len(FEATURES), 3, 1]), weights)),
     )
-    return Model(pool_of({"tree": learner}), (OutlierCheck(0, trees), OutlierCheck(1, trees)), guests)
+    return Model(pool_of({"tree": learner}), (OutlierCheck(0, trees), OutlierCheck(1, trees)), imported)
 
 
 def test_every_part_survives_saving(model):
     loaded = read_model(io.BytesIO(as_bytes(model)), "it")
-    assert [(guest.name, guest.weight) for guest in loaded.guests] == [("trees", 0.5), ("net", FIRST_SAY)]
+    assert [(member.name, member.weight) for member in loaded.imported] == [
+        ("trees", 0.5),
+        ("net", FIRST_WEIGHT),
+    ]
     one, other = (each.score(CODES, no_behaviours(CODES)) for each in (model, loaded))
     np.testing.assert_array_equal(one, other)
     assert 0 < one.novel.mean() < 1
@@ -98,9 +101,9 @@ def test_a_value_out_of_range_is_refused(model, name, value):
         read_model(io.BytesIO(file.getvalue()), "it")
 
 
-def test_a_member_takes_its_files_name_and_the_usual_say():
-    guest = read_member(as_bytes(member(chain(32), say=1.0)), Path("in/north.npz"))
-    assert (guest.name, guest.weight) == ("north (forest)", FIRST_SAY)
+def test_a_member_takes_its_files_name_and_the_usual_weight():
+    member = read_member(as_bytes(member_model(chain(32), weight=1.0)), Path("in/north.npz"))
+    assert (member.name, member.weight) == ("north (forest)", FIRST_WEIGHT)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +116,13 @@ def test_a_member_takes_its_files_name_and_the_usual_say():
 )
 def test_a_member_past_the_limits_is_refused(trees):
     with pytest.raises(UserError, match="exceeds a member's limits"):
-        read_member(as_bytes(member(*trees)), Path("it.npz"))
+        read_member(as_bytes(member_model(*trees)), Path("it.npz"))
 
 
 def test_a_sites_own_model_version_is_no_member():
     for data in (
-        as_bytes(replace(member(chain(1)), version=3)),
-        as_bytes(Model.of_guests(())),
+        as_bytes(replace(member_model(chain(1)), version=3)),
+        as_bytes(Model.of_imported(())),
         b"",
         b"uid,label",
     ):
@@ -128,12 +131,12 @@ def test_a_sites_own_model_version_is_no_member():
 
 
 def test_a_member_file_with_bytes_changed_is_refused_or_unharmed():
-    data, random = as_bytes(member(chain(3))), np.random.default_rng(0)
+    data, random = as_bytes(member_model(chain(3))), np.random.default_rng(0)
     for _ in range(400):
         damaged = bytearray(data)
         damaged[random.integers(len(data))] ^= 1 << random.integers(8)
         try:
-            guest = read_member(bytes(damaged), Path("it.npz"))
+            member = read_member(bytes(damaged), Path("it.npz"))
         except UserError:
             continue
-        assert (guest.classifier.margins(CODES) == 1).all()
+        assert (member.classifier.margins(CODES) == 1).all()

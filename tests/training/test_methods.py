@@ -22,7 +22,7 @@ from zeek_bridge.model.verdicts import ATTACK, REJECTED
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.models import read_model, write_model
-from zeek_bridge.training.method import ANALYST_LABELS, Assignment
+from zeek_bridge.training.method import ANALYST_LABELS, TrainingRequest
 from zeek_bridge.training.methods import METHODS
 
 Run = namedtuple("Run", "new_method evidence model updates flows verdicts truth")
@@ -51,8 +51,8 @@ def run(request, traffic):
     return Run(METHODS[request.param], *learned, scored[-2][0], verdicts, traffic.truth)
 
 
-def assignment(evidence):
-    return Assignment(evidence, ANALYST_LABELS.to_frame(), None, np.inf, 0.5)
+def training_request(evidence):
+    return TrainingRequest(evidence, ANALYST_LABELS.to_frame(), None, np.inf, 0.5)
 
 
 def judged(model, flows):
@@ -75,7 +75,7 @@ def test_flows_are_rejected_until_there_is_a_model(run):
 @pytest.mark.parametrize("missing", [("hits",), ("sample",), ("hits", "sample")])
 def test_evidence_of_less_than_two_classes_makes_no_model(run, missing):
     evidence = replace(run.evidence, **{name: getattr(Evidence(), name) for name in missing})
-    outcome = run.new_method().learn(assignment(evidence))
+    outcome = run.new_method().learn(training_request(evidence))
     assert outcome.model is None and outcome.note
 
 
@@ -83,21 +83,21 @@ def test_evidence_that_is_not_due_teaches_nothing(run):
     waiting = pl.lit(-1.0).alias("age_s")
     sample, hits = (rows.with_columns(waiting) for rows in (run.evidence.sample, run.evidence.hits))
     evidence = replace(run.evidence, sample=sample, hits=hits)
-    assert run.new_method().learn(assignment(evidence)).model is None
+    assert run.new_method().learn(training_request(evidence)).model is None
 
 
 def test_the_same_evidence_gives_the_same_model_and_stays_untouched(run):
     before = run.evidence.sample["features"].to_numpy().copy()
-    one, other = (run.new_method().learn(assignment(run.evidence)).model for _ in range(2))
+    one, other = (run.new_method().learn(training_request(run.evidence)).model for _ in range(2))
     np.testing.assert_array_equal(judged(one, run.flows), judged(other, run.flows))
     np.testing.assert_array_equal(run.evidence.sample["features"].to_numpy(), before)
 
 
 def test_a_stored_method_goes_on_as_the_original_does(run):
     original = run.new_method()
-    original.learn(assignment(run.evidence.where(pl.col("end") < START + 2 * DAY)))
+    original.learn(training_request(run.evidence.where(pl.col("end") < START + 2 * DAY)))
     one, other = (
-        method.learn(assignment(run.evidence)).model
+        method.learn(training_request(run.evidence)).model
         for method in (pickle.loads(pickle.dumps(original)), original)
     )
     np.testing.assert_array_equal(judged(one, run.flows), judged(other, run.flows))

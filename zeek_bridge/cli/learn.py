@@ -87,8 +87,8 @@ def models(
     ]
     show_table([("Version", "Made (UTC)", "New labels", "Signatures", ""), *rows], right=(0, 2, 3))
     for each in made:
-        for name, say in each.get("imported", {}).items() if each["in_use"] else ():
-            show(f"Imported member {name} has a say of {say:.2f}.")
+        for name, weight in each.get("imported", {}).items() if each["in_use"] else ():
+            show(f"Imported member {name} votes with a weight of {weight:.2f}.")
 
 
 @app.command()

@@ -15,7 +15,7 @@ from zeek_bridge.evaluation.tally import figures, share
 from zeek_bridge.evaluation.teacher import Teacher
 from zeek_bridge.evaluation.traffic import DAY
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.model.imported import MAX_GUESTS, ImportedMember, say_of
+from zeek_bridge.model.imported import MAX_IMPORTED, ImportedMember, weights_of
 from zeek_bridge.model.verdicts import ATTACK
 from zeek_bridge.model.version import Model
 from zeek_bridge.settings import Settings
@@ -59,8 +59,8 @@ def labelled_flows(traffic: Traffic) -> pl.DataFrame:
 def cross_site(paths: Sequence[Path], settings: Settings, seed: int = 0) -> dict[str, Any]:
     """The results, ready for JSON. Each row has a cell for each site, in order."""
     names = [path.resolve().name for path in paths]
-    if not 2 <= len(set(names)) == len(names) <= MAX_GUESTS:
-        raise UserError(f"name from 2 to {MAX_GUESTS} data sets, each by another name")
+    if not 2 <= len(set(names)) == len(names) <= MAX_IMPORTED:
+        raise UserError(f"name from 2 to {MAX_IMPORTED} data sets, each by another name")
     flows = [labelled_flows(open_site(path, settings, seed)) for path in paths]
     shared = pl.concat(site["identity"].unique() for site in flows)
     own = [
@@ -88,29 +88,29 @@ def cross_site(paths: Sequence[Path], settings: Settings, seed: int = 0) -> dict
             for kind, classifier in contest.candidates.items()
         ],
         "ensemble": [_vote(tuple(members), test) for test in tests],
-        "without_own_member": [_vote(guests, test) for guests, test in zip(others, tests, strict=True)],
+        "without_own_member": [_vote(imported, test) for imported, test in zip(others, tests, strict=True)],
         "flagging_everything": [_cell(np.ones_like(test.attack), test) for test in tests],
         "first_day": [
-            first_day(open_site(path, settings, seed), guests, settings)
-            for path, guests in zip(paths, others, strict=True)
+            first_day(open_site(path, settings, seed), imported, settings)
+            for path, imported in zip(paths, others, strict=True)
         ],
     }
 
 
 def first_day(
-    traffic: Traffic, guests: tuple[ImportedMember, ...], settings: Settings
+    traffic: Traffic, imported: tuple[ImportedMember, ...], settings: Settings
 ) -> dict[str, Any] | None:
-    """The real pipeline from its first flow, with and without the guests. None for flows without times."""
+    """The real pipeline, with and without the imported members. None for flows without times."""
     if not traffic.timed:
         return None
     runs = {"alone": PipelineRun(settings), "with_imports": PipelineRun(settings)}
     trainer = runs["with_imports"].engine.trainer
-    trainer.import_members(guests, 0.0)
+    trainer.import_members(imported, 0.0)
     for step in _first_day(traffic):
         for run in runs.values():
             run.take(step)
     results = {name: figures(run.entries()[0].tally.counts()) for name, run in runs.items()}
-    return results | {"say_afterwards": say_of(trainer.imported_members())}
+    return results | {"say_afterwards": weights_of(trainer.imported_members())}
 
 
 def _first_day(traffic: Traffic) -> Iterator[Step]:
@@ -132,8 +132,8 @@ def _contest(name: str, examples: Examples, seed: int) -> Contest:
         raise UserError(f"{name}: {error}") from error
 
 
-def _vote(guests: tuple[ImportedMember, ...], test: Examples) -> dict[str, float | None]:
-    scores = Model.of_guests(guests).score(test.codes, np.zeros(len(test.codes), np.uint64))
+def _vote(imported: tuple[ImportedMember, ...], test: Examples) -> dict[str, float | None]:
+    scores = Model.of_imported(imported).score(test.codes, np.zeros(len(test.codes), np.uint64))
     return _cell(scores.verdicts == ATTACK, test)
 
 

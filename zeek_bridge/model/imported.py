@@ -13,8 +13,8 @@ from zeek_bridge.model.trees import TreeSum
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 from zeek_bridge.model.vote import Votes, count_votes
 
-MAX_GUESTS = 16
-FIRST_SAY = 0.25  # The site's own heaviest member weighs 1.
+MAX_IMPORTED = 16
+FIRST_WEIGHT = 0.25  # The site's own heaviest member weighs 1.
 
 Classifier = TreeSum | Perceptron  # Calls a flow an attack where its margin is positive.
 
@@ -22,10 +22,10 @@ Classifier = TreeSum | Perceptron  # Calls a flow an attack where its margin is 
 class ImportedMember(NamedTuple):
     name: str
     classifier: Classifier
-    weight: float = FIRST_SAY
+    weight: float = FIRST_WEIGHT
 
 
-def say_of(members: Sequence[ImportedMember]) -> dict[str, float]:
+def weights_of(members: Sequence[ImportedMember]) -> dict[str, float]:
     return {member.name: round(member.weight, 2) for member in members}
 
 

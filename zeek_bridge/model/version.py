@@ -26,17 +26,17 @@ class Ballot(NamedTuple):
 class Model:
     pool: PoolVote
     checks: tuple[Stage, ...] = ()  # They follow the vote, in this order.
-    guests: tuple[ImportedMember, ...] = ()  # They pass from each version to the next.
+    imported: tuple[ImportedMember, ...] = ()  # They pass from each version to the next.
     version: int = 0
 
     @classmethod
-    def of_guests(cls, guests: tuple[ImportedMember, ...]) -> "Model":
+    def of_imported(cls, imported: tuple[ImportedMember, ...]) -> "Model":
         """For a site that has learned nothing yet."""
-        return cls(PoolVote.untrained(), guests=guests)
+        return cls(PoolVote.untrained(), imported=imported)
 
     @property
     def stages(self) -> list[Stage]:
-        return [self.pool, *([ImportedVote(self.guests)] if self.guests else []), *self.checks]
+        return [self.pool, *([ImportedVote(self.imported)] if self.imported else []), *self.checks]
 
     def score(self, codes: Codes, behaviours: Keys) -> Scores:
         judgement = Judgement.begin(codes, behaviours)
@@ -56,7 +56,7 @@ class Model:
 
     def ballots(self, codes: Codes) -> list[Ballot]:
         """How each member votes, the site's own first."""
-        names = [*self.pool.names, *(member.name for member in self.guests)]
-        weights = [*self.pool.members.weights.tolist(), *(member.weight for member in self.guests)]
-        votes = [*self.pool.votes(codes), *ImportedVote(self.guests).votes(codes)]
+        names = [*self.pool.names, *(member.name for member in self.imported)]
+        weights = [*self.pool.members.weights.tolist(), *(member.weight for member in self.imported)]
+        votes = [*self.pool.votes(codes), *ImportedVote(self.imported).votes(codes)]
         return list(map(Ballot, names, votes, [weight / sum(weights) for weight in weights]))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.evidence.tables import IS_DUE, MAX_HITS, MAX_SAMPLE, Evidence, as_hits
 from zeek_bridge.features.observer import feature_codes
-from zeek_bridge.model.imported import ImportedMember, say_of
+from zeek_bridge.model.imported import ImportedMember, weights_of
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.learners import Learners
@@ -28,7 +28,7 @@ from zeek_bridge.pipeline.timeline import Timeline
 from zeek_bridge.settings import Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
 from zeek_bridge.training.imported.weighing import learn_beside
-from zeek_bridge.training.method import Assignment, Guidance, Map, Outcome
+from zeek_bridge.training.method import Guidance, Map, Outcome, TrainingRequest
 
 log = logging.getLogger(__name__)
 
@@ -199,12 +199,12 @@ class Trainer:
 
     def imported_members(self) -> tuple[ImportedMember, ...]:
         self._settle()
-        return self._model.guests if self._model else self._orphans
+        return self._model.imported if self._model else self._orphans
 
     def import_members(self, members: tuple[ImportedMember, ...], now: float) -> Update:
         """Makes a version with these imported members in place of any others."""
-        self._adopt(replace(self.model() or Model.of_guests(()), guests=members))
-        update = Update(self.version, True, "the imported members changed", imported=say_of(members))
+        self._adopt(replace(self.model() or Model.of_imported(()), imported=members))
+        update = Update(self.version, True, "the imported members changed", imported=weights_of(members))
         self._journal.updates.append((now, update))
         return update
 
@@ -250,7 +250,7 @@ class Trainer:
 
     def _start(self, now: float, *, afresh: bool = False) -> Callable[[], Update]:
         guidance, evidence = self.guidance, self.guidance.allowed(self._buffer.evidence)
-        if self._has_new_guidance() and not (len(evidence.hits) or guidance.rulings["attack"].any()):
+        if self._has_new_guidance() and not (len(evidence.hits) or guidance.analyst_labels["attack"].any()):
             self._drop_model()  # Every label that it rested on has been taken back.
             afresh = True
         if afresh:
@@ -259,8 +259,10 @@ class Trainer:
         current = None if afresh or self._has_new_guidance() else self._model
         fresh_s = max(self._progress.traffic_s - 1, 0.5) if self._learners.have_learned() else inf
         sensitivity = self.settings.sensitivity
-        assignment = Assignment(evidence, guidance.rulings, current, fresh_s, sensitivity, self.map_members)
-        learning = self._worker.submit(self._learn, assignment, self.imported_members())
+        request = TrainingRequest(
+            evidence, guidance.analyst_labels, current, fresh_s, sensitivity, self.map_members
+        )
+        learning = self._worker.submit(self._learn, request, self.imported_members())
 
         @cache
         def outcome() -> Update:
@@ -274,11 +276,11 @@ class Trainer:
         self._running = learning, outcome
         return outcome
 
-    def _learn(self, assignment: Assignment, imported: tuple[ImportedMember, ...]) -> tuple[Outcome, float]:
-        if assignment.evidence.hits.is_empty() and assignment.rulings.is_empty():
+    def _learn(self, request: TrainingRequest, imported: tuple[ImportedMember, ...]) -> tuple[Outcome, float]:
+        if request.evidence.hits.is_empty() and request.analyst_labels.is_empty():
             return Outcome(None, "no labels to learn from"), 0.0
         method, started = self._learners.for_learning(), time.thread_time()
-        return learn_beside(imported, method, assignment), time.thread_time() - started
+        return learn_beside(imported, method, request), time.thread_time() - started
 
     def _settle(self, *, wait: bool = True) -> None:
         if self._running:
@@ -297,7 +299,7 @@ class Trainer:
             log.warning("signatures %s fire on all kinds of traffic and are ignored", list(noisy))
             self._buffer.discard_signatures(noisy)
         if self._orphans and not (outcome.model or self._model):
-            outcome = replace(outcome, model=Model.of_guests(self._orphans))
+            outcome = replace(outcome, model=Model.of_imported(self._orphans))
         if outcome.model:
             self._adopt(outcome.model)
             self._held_s = 0.0
@@ -310,7 +312,7 @@ class Trainer:
             outcome.teachers,
             noisy,
             cpu_s,
-            imported=say_of(self.imported_members()),
+            imported=weights_of(self.imported_members()),
         )
 
     def _adopt(self, model: Model) -> None:

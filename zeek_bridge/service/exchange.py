@@ -26,11 +26,11 @@ def own_examples(state: Path) -> Examples:
     with StateFolder(state) as folder:
         case = Casefile(folder)
         evidence, guidance, model = Evidence(case.sample(), case.hits()), case.guidance, case.model()
-    rows = label(guidance.allowed(evidence), guidance.rulings)
+    rows = label(guidance.allowed(evidence), guidance.analyst_labels)
     if model:
         verdicts = pl.Series(model.score(Examples.of(rows).codes, rows["behaviour"].to_numpy()).verdicts)
         rows = rows.filter(
-            rows["ruled"] | (verdicts == REJECTED) | (verdicts == rows["attack"].cast(pl.UInt8))
+            rows["by_analyst"] | (verdicts == REJECTED) | (verdicts == rows["attack"].cast(pl.UInt8))
         )
     return Examples.of(rows)
 
@@ -44,12 +44,12 @@ def export_member(examples: Examples, path: Path) -> dict[str, Any]:
 
 def import_members(session: Session, files: list[tuple[str, str]]) -> dict[str, Any]:
     """Takes each file's path and its content in base64, as the daemon may have no right to read it."""
-    guests = read_members((b64decode(content), Path(path)) for path, content in files)
+    imported = read_members((b64decode(content), Path(path)) for path, content in files)
     trainer = session.engine.trainer
-    if not (guests or trainer.imported_members()):
+    if not (imported or trainer.imported_members()):
         raise UserError("this state has no imported members")
     now = session.engine.log_time() or time.time()  # A new site has no log time yet.
     return {
-        "version": trainer.import_members(guests, now).version,
-        "imported": [each.name for each in guests],
+        "version": trainer.import_members(imported, now).version,
+        "imported": [each.name for each in imported],
     }

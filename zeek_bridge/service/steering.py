@@ -53,7 +53,7 @@ def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
     """OBSERVED rows, each with the `subject` that it is, or belongs to."""
     trainer = session.engine.trainer
     evidence = trainer.evidence()
-    held = (evidence.hits, evidence.sample, trainer.guidance.rulings, session.engine.recent_flows())
+    held = (evidence.hits, evidence.sample, trainer.guidance.analyst_labels, session.engine.recent_flows())
     found = [
         flows_named(session.folder.db, subjects),
         review.group_flows(evidence.sample, trainer.model(), subjects),

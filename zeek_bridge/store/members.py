@@ -1,4 +1,4 @@
-"""The file in which a site's member travels: a model of that one guest, and so without any flow."""
+"""The file in which a site's member travels: a model of that member alone, which holds no flow."""
 
 import io
 import zipfile
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.model.imported import MAX_GUESTS, ImportedMember
+from zeek_bridge.model.imported import MAX_IMPORTED, ImportedMember
 from zeek_bridge.model.trees import TreeSum
 from zeek_bridge.model.version import Model
 from zeek_bridge.store.folder import durable_file
@@ -17,10 +17,10 @@ MAX_BYTES, MAX_TREES = 2 << 20, 64
 MAX_NAME = 60
 
 
-def write_member(guest: ImportedMember, path: Path) -> None:
+def write_member(member: ImportedMember, path: Path) -> None:
     try:
         with durable_file(path) as file:
-            write_model(Model.of_guests((guest,)), file)
+            write_model(Model.of_imported((member,)), file)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from error
 
@@ -35,14 +35,14 @@ def member_bytes(path: Path) -> bytes:
 
 
 def read_members(files: Iterable[tuple[bytes, Path]]) -> tuple[ImportedMember, ...]:
-    guests = tuple(read_member(*file) for file in files)
-    if len({guest.name for guest in guests}) < len(guests) or len(guests) > MAX_GUESTS:
-        raise UserError(f"import at most {MAX_GUESTS} files, each by another name")
-    return guests
+    imported = tuple(read_member(*file) for file in files)
+    if len({member.name for member in imported}) < len(imported) or len(imported) > MAX_IMPORTED:
+        raise UserError(f"import at most {MAX_IMPORTED} files, each by another name")
+    return imported
 
 
 def read_member(data: bytes, path: Path) -> ImportedMember:
-    """It is named after its file, and starts with the usual say whatever the file claims."""
+    """It is named after its file, and starts with the usual weight whatever the file claims."""
     foreign = UserError(f"{path} is not a member file, as `models --export` writes")
     too_large = UserError(f"{path} exceeds a member's limits: {MAX_BYTES >> 20} MB, {MAX_TREES} trees")
     if len(data) > MAX_BYTES:
@@ -54,9 +54,9 @@ def read_member(data: bytes, path: Path) -> ImportedMember:
     if sum(entry.file_size for entry in entries) > MAX_BYTES:
         raise too_large
     model = read_model(io.BytesIO(data), str(path))
-    if model.version or len(model.guests) != 1:
+    if model.version or len(model.imported) != 1:
         raise foreign
-    kind, classifier, _ = model.guests[0]
+    kind, classifier, _ = model.imported[0]
     if isinstance(classifier, TreeSum) and len(classifier.roots) > MAX_TREES:
         raise too_large
     return ImportedMember(f"{path.stem[:MAX_NAME]} ({kind[:MAX_NAME]})", classifier)

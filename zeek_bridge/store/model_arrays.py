@@ -63,12 +63,12 @@ def arrays_of(model: Model) -> Arrays:
         "version": model.version,
         "features": list(INDEX),
         "checks": [check.name for check in model.checks],
-        "imported.names": [member.name for member in model.guests],
-        "imported.weights": [member.weight for member in model.guests],
+        "imported.names": [member.name for member in model.imported],
+        "imported.weights": [member.weight for member in model.imported],
     } | _flattened("pool", model.pool)
     for number, check in enumerate(model.checks):
         arrays |= _flattened(f"check{number}", check)
-    for number, member in enumerate(model.guests):
+    for number, member in enumerate(model.imported):
         arrays |= _flattened(f"imported{number}", member.classifier)
     return arrays
 

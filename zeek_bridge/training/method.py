@@ -20,9 +20,9 @@ Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # As `map`, bu
 
 @dataclass(frozen=True)
 class Guidance:
-    """The operator's say. It is applied afresh at each update, so taking it back takes back its effect."""
+    """The operator's labels and exclusions. They are applied afresh at each update, so they can be undone."""
 
-    rulings: pl.DataFrame = field(default_factory=ANALYST_LABELS.to_frame)  # Analysts' labels, latest first.
+    analyst_labels: pl.DataFrame = field(default_factory=ANALYST_LABELS.to_frame)  # The latest first.
     ignored_flows: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over OBSERVED rows.
     ignored_hits: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over HITS rows.
     revision: str = ""  # Differs whenever the rest does.
@@ -35,9 +35,9 @@ class Guidance:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class TrainingRequest:
     evidence: Evidence
-    rulings: pl.DataFrame
+    analyst_labels: pl.DataFrame
     current: Model | None
     fresh_s: float  # Due rows no older than this are new since the method last learned.
     sensitivity: float
@@ -55,4 +55,4 @@ class Outcome:
 class Method(Protocol):
     """Holds the learners between updates. It is pickled with the state, and made anew if it will not load."""
 
-    def learn(self, assignment: Assignment) -> Outcome: ...
+    def learn(self, request: TrainingRequest) -> Outcome: ...

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.evidence.tables import Evidence, as_hits
 from zeek_bridge.evidence.training_set import TrainingSet
+from zeek_bridge.features.keys import row_key
 from zeek_bridge.features.table import Codes, Group, columns
 from zeek_bridge.model.parameters import DEFAULTS, Parameters
 from zeek_bridge.model.trees import Trees
@@ -19,7 +20,7 @@ from zeek_bridge.model.vote import Members, PoolVote
 from zeek_bridge.training import trial
 from zeek_bridge.training.examples import Examples
 from zeek_bridge.training.forest import grow_tree
-from zeek_bridge.training.method import BY_ANALYST, Assignment, Outcome
+from zeek_bridge.training.method import BY_ANALYST, Outcome, TrainingRequest
 from zeek_bridge.training.novelty import novelty_check
 from zeek_bridge.training.overrides import find_overrides
 from zeek_bridge.training.rates import leaf_confidence
@@ -43,45 +44,43 @@ class Pool:
         self._streams = [StreamLearner(kind, features, seed) for kind, features in STREAMS.items()]
         self._standing = np.ones(len(STREAMS) + len(FORESTS))  # Each member's merit beside the best one's.
 
-    def learn(self, assignment: Assignment) -> Outcome:
+    def learn(self, request: TrainingRequest) -> Outcome:
         p = self._p
-        evidence = _apply_rulings(assignment.evidence, assignment.rulings)
-        ruled = assignment.rulings["episode"]  # An analyst's label is for learning from, and at once.
-        training_set, held_back = trial.hold_back(evidence, ruled, p)
+        evidence = _apply_analyst_labels(request.evidence, request.analyst_labels)
+        by_analyst = request.analyst_labels[
+            "episode"
+        ]  # An analyst's label is for learning from, and at once.
+        training_set, held_back = trial.hold_back(evidence, by_analyst, p)
         if noisy := training_set.noisy_signatures() if training_set else ():
             training_set, held_back = trial.hold_back(
-                evidence.without_hits(pl.col("signature_id").is_in(noisy)), ruled, p
+                evidence.without_hits(pl.col("signature_id").is_in(noisy)), by_analyst, p
             )
         if training_set is None:
             return Outcome(None, "no labels to learn from", noisy)
 
-        model = self._earn_say(self._grow(training_set, assignment), held_back or training_set)
+        model = self._earn_say(self._grow(training_set, request), held_back or training_set)
         flagged = trial.verdicts_on_hits(model, training_set) == ATTACK
         # A stray on busy benign traffic may share a leaf with attacks, but must not vouch for its kind.
         attacks = flagged & (training_set.hits.credit > p.min_attack_probability)
-        overrides, sighted = find_overrides(training_set, assignment.rulings, p)
+        overrides, sighted = find_overrides(training_set, request.analyst_labels, p)
         novelty = novelty_check(training_set, attacks, self._random, p)
         model = replace(model, checks=(novelty, overrides) if overrides else (novelty,))
 
-        if (
-            held_back
-            and assignment.current
-            and (fault := trial.fault(model, assignment.current, held_back, p))
-        ):
+        if held_back and request.current and (fault := trial.fault(model, request.current, held_back, p)):
             return Outcome(None, fault, noisy)
         return Outcome(model, "", noisy, _teachers(training_set, attacks | sighted))
 
-    def _grow(self, training_set: TrainingSet, assignment: Assignment) -> Model:
+    def _grow(self, training_set: TrainingSet, request: TrainingRequest) -> Model:
         p = self._p
         examples = Examples.of(training_set, p)
         jobs = [
-            partial(_teach, stream, *examples.balanced_draw(assignment.fresh_s, self._random, p))
+            partial(_teach, stream, *examples.balanced_draw(request.fresh_s, self._random, p))
             for stream in self._streams
         ] + [
             partial(_grow_forest, examples, features, self._random.integers(1 << 31, size=p.forest_trees), p)
             for features in FORESTS.values()
         ]
-        members, streams = zip(*assignment.map_members(operator.call, jobs), strict=True)
+        members, streams = zip(*request.map_members(operator.call, jobs), strict=True)
         self._streams = list(filter(None, streams))
         trees = Trees.join([tree for member in members for tree in member])
         thresholds = np.tile(
@@ -92,9 +91,7 @@ class Pool:
                 (*STREAMS, *FORESTS),
                 Members(np.cumsum([0, *map(len, members)]), thresholds, self._say()),
                 trees,
-                leaf_confidence(
-                    trees, training_set, p.attack_share * 3 ** (1 - 2 * assignment.sensitivity), p
-                ),
+                leaf_confidence(trees, training_set, p.attack_share * 3 ** (1 - 2 * request.sensitivity), p),
             )
         )
 
@@ -126,16 +123,16 @@ def _grow_forest(examples: Examples, features: np.ndarray, seeds: np.ndarray, p:
     return [grow_tree(examples, features, seed, p) for seed in seeds], None
 
 
-def _apply_rulings(evidence: Evidence, rulings: pl.DataFrame) -> Evidence:
+def _apply_analyst_labels(evidence: Evidence, analyst_labels: pl.DataFrame) -> Evidence:
     """An analyst outranks Suricata: `normal` cancels an episode's hits, and `attack` is a hit."""
-    if rulings.is_empty():
+    if analyst_labels.is_empty():
         return evidence
-    cleared = pl.col("episode").is_in(rulings.remove("attack")["episode"].implode())
+    cleared = pl.col("episode").is_in(analyst_labels.remove("attack")["episode"].implode())
     confirmed = (
-        rulings.filter("attack")
+        analyst_labels.filter("attack")
         .drop("attack")
         .with_columns(
-            alert=pl.col("uid").hash(),
+            alert=row_key("uid"),
             alert_ts="ts",
             **BY_ANALYST,
         )

@@ -47,9 +47,11 @@ def member_merits(model: Model, trial: TrainingSet) -> NDArray[np.float64]:
     return _merit(model.pool.votes(trial.hits.codes), model.pool.votes(trial.sample.codes), trial)
 
 
-def guest_merits(guests: tuple[ImportedMember, ...], trial: TrainingSet) -> NDArray[np.float64]:
+def imported_merits(imported: tuple[ImportedMember, ...], trial: TrainingSet) -> NDArray[np.float64]:
     return _merit(
-        ImportedVote(guests).votes(trial.hits.codes), ImportedVote(guests).votes(trial.sample.codes), trial
+        ImportedVote(imported).votes(trial.hits.codes),
+        ImportedVote(imported).votes(trial.sample.codes),
+        trial,
     )
 
 

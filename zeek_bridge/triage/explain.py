@@ -39,7 +39,7 @@ def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
         )
     judged_by = flow.item(0, "model_version") if incident_id else None
     model, hits = case.model(judged_by), case.hits()
-    ruled = case.guidance.rulings.filter(uid=uid)["attack"]
+    ruled = case.guidance.analyst_labels.filter(uid=uid)["attack"]
     about = {
         "incident": incident,
         "part_of": incident_id,
@@ -109,7 +109,7 @@ def _taught(case: Casefile, hits: pl.DataFrame, until: float) -> pl.DataFrame:
     """The labels of attack that the model can have learned from."""
     guidance, columns = case.guidance, ("features", "behaviour", "orig_h", "signature_id", "signature")
     alerted = hits.filter(IS_DUE).remove(guidance.ignored_flows | guidance.ignored_hits)
-    confirmed = guidance.rulings.filter("attack").with_columns(**BY_ANALYST)
+    confirmed = guidance.analyst_labels.filter("attack").with_columns(**BY_ANALYST)
     return pl.concat(rows.filter(pl.col("end") < until).select(columns) for rows in (alerted, confirmed))
 
 

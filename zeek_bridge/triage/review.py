@@ -28,7 +28,7 @@ def rejected_groups(
     sample: pl.DataFrame, model: Model | None, guidance: Guidance, limit: int
 ) -> list[dict[str, Any]]:
     """The busiest group of each behaviour, the most instructive first."""
-    labelled = pl.col("behaviour").is_in(guidance.rulings["behaviour"].implode())
+    labelled = pl.col("behaviour").is_in(guidance.analyst_labels["behaviour"].implode())
     rows = _rejected(sample.remove(guidance.ignored_flows | labelled), model).with_columns(
         episodes=FADE / pl.col("chance") / pl.len().over("episode"),
         flows=flows_represented() / pl.col("chance"),

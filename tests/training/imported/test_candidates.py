@@ -25,10 +25,10 @@ def estimators():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_saved_arrays_score_as_scikit_learn_does(estimators, kind):
-    write_model(Model.of_guests((ImportedMember(kind, as_arrays(estimators[kind])),)), file := io.BytesIO())
+    write_model(Model.of_imported((ImportedMember(kind, as_arrays(estimators[kind])),)), file := io.BytesIO())
     file.seek(0)
     model = read_model(file, "it")
-    margins = model.guests[0].classifier.margins(UNSEEN)
+    margins = model.imported[0].classifier.margins(UNSEEN)
     ours = margins + 0.5 if kind in ("decision tree", "random forest") else 1 / (1 + np.exp(-margins))
     theirs = estimators[kind].predict_proba(inputs(UNSEEN))[:, 1]
     assert theirs.min() < 0.3 and theirs.max() > 0.7

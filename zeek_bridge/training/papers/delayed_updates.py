@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from zeek_bridge.model.version import Model
-from zeek_bridge.training.method import Assignment, Outcome
+from zeek_bridge.training.method import Outcome, TrainingRequest
 from zeek_bridge.training.papers.error_reject import operating_point, pareto_curve
-from zeek_bridge.training.papers.examples import Examples, Syllabus
+from zeek_bridge.training.papers.examples import ExampleQueue, Examples
 from zeek_bridge.training.papers.members import pool_of, published_learner
 from zeek_bridge.training.streams import KINDS
 
@@ -19,19 +19,19 @@ MOST_REJECTED = 0.5  # Ours: where many attacks draw no alert, no threshold reac
 class DelayedUpdates:
     def __init__(self, seed: int = 0) -> None:
         self.learners = {kind: published_learner(kind, seed) for kind in KINDS}
-        self._syllabus = Syllabus()
+        self._queue = ExampleQueue()
 
-    def learn(self, assignment: Assignment) -> Outcome:
-        examples, validation = self._syllabus.next(assignment)
+    def learn(self, request: TrainingRequest) -> Outcome:
+        examples, validation = self._queue.next(request)
         for learner in self.learners.values():
             learner.learn(*examples)
-        if not self._syllabus.taught:
+        if not self._queue.taught:
             return Outcome(None, "no day has labels of both classes yet")
         pool = pool_of(self.learners)
         # The paper chooses them once, on its second month. A daemon has no such month, so it chooses anew.
         thresholds = np.array([self._thresholds(kind, validation) for kind in KINDS], np.float32)
         model = Model(replace(pool, members=pool.members._replace(thresholds=thresholds)))
-        return self._syllabus.issue(model, assignment)
+        return self._queue.issue(model, request)
 
     def _thresholds(self, kind: str, validation: Examples) -> tuple[float, float]:
         member = Model(pool_of({kind: self.learners[kind]}))

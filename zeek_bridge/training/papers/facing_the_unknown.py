@@ -8,8 +8,8 @@ from zeek_bridge.model.trees import TreeSum
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 from zeek_bridge.model.version import Model
 from zeek_bridge.model.vote import PoolVote
-from zeek_bridge.training.method import Assignment, Outcome
-from zeek_bridge.training.papers.examples import Examples, Syllabus
+from zeek_bridge.training.method import Outcome, TrainingRequest
+from zeek_bridge.training.papers.examples import ExampleQueue, Examples
 from zeek_bridge.training.papers.half_space import HalfSpaceTrees
 from zeek_bridge.training.papers.members import pool_of, published_learner
 
@@ -21,20 +21,20 @@ class FacingTheUnknown:
     def __init__(self, seed: int = 0) -> None:
         self.learners = {"hoeffding_tree": published_learner("hoeffding_tree", seed)}
         self._detectors = {verdict: HalfSpaceTrees(seed + verdict) for verdict in (NORMAL, ATTACK)}
-        self._syllabus = Syllabus()
+        self._queue = ExampleQueue()
 
-    def learn(self, assignment: Assignment) -> Outcome:
-        examples, validation = self._syllabus.next(assignment)
+    def learn(self, request: TrainingRequest) -> Outcome:
+        examples, validation = self._queue.next(request)
         self.learners["hoeffding_tree"].learn(*examples)
         for verdict, detector in self._detectors.items():
             detector.learn(examples.codes[examples.attack == verdict])
-        if not self._syllabus.taught:
+        if not self._queue.taught:
             return Outcome(None, "no day has labels of both classes yet")
         pool = pool_of(self.learners)
         checks = tuple(
             OutlierCheck(verdict, self._calibrated(verdict, pool, validation)) for verdict in self._detectors
         )
-        return self._syllabus.issue(Model(pool, checks), assignment)
+        return self._queue.issue(Model(pool, checks), request)
 
     def _calibrated(self, verdict: int, pool: PoolVote, validation: Examples) -> TreeSum:
         """The class's detector, less the lowest mass at which that verdict is reliable."""
