@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs import program
+from tests.programs import missing, program
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -11,7 +11,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def data():
     """The folder of public captures, which is kept outside the project."""
     if not (SHARED / "data").is_dir():
-        pytest.skip("the public captures are not in ../shared/data")
+        missing("the public captures are not in ../shared/data")
     return SHARED / "data"
 
 

@@ -9,14 +9,18 @@ import pytest
 
 def program(name):
     """Its path."""
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin") or _give_up(name)
+    return (
+        shutil.which(name)
+        or shutil.which(name, path="/usr/sbin:/sbin")
+        or missing(f"{name} is not installed")
+    )
 
 
 def require_modules(*names):
     for name in names:
         if not find_spec(name):
-            _give_up(name)
+            missing(f"{name} is not installed")
 
 
-def _give_up(name):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
+def missing(what):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(what)

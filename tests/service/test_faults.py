@@ -7,6 +7,7 @@ import pytest
 from tests.features.rows import flow_rows
 from tests.service.processes import incidents_in, status_of
 from tests.service.worlds import evidence_in, outcome, replayed
+from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Describer
 from zeek_bridge.incidents.output import EventFile
 from zeek_bridge.service.session import Session
@@ -22,7 +23,7 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
-def fail(*_):
+def fail(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
@@ -119,7 +120,7 @@ def test_a_shorter_period_does_not_make_labels_due_early(state):
         later = flow_rows({"ts": engine.log_time() + 2})
         list(engine.add_flows(*Describer().describe(later)))
         assert engine.take_journal().periods
-        assert engine.summary()["sample_waiting"] > 0.9 * waiting > 0
+        assert engine.summary()["sample_waiting"] > 0.4 * waiting > 0  # Some have waited their hour.
 
 
 def test_all_state_is_private(half_learned):
@@ -127,3 +128,26 @@ def test_all_state_is_private(half_learned):
         path for path in (half_learned, *half_learned.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077
     ]
     assert not shared
+
+
+def overwrite_the_middle(database):
+    data = database.read_bytes()
+    database.write_bytes(data[:8192] + b"x" * 16384 + data[24576:])
+
+
+@pytest.mark.parametrize(
+    ("harm", "how"),
+    [
+        (lambda database: database.unlink(), "missing"),
+        (lambda database: database.write_bytes(b""), "empty"),
+        (lambda database: database.write_bytes(b"not a database" * 100), "damaged"),
+        (lambda database: database.write_bytes(database.read_bytes()[:20_000]), "damaged"),
+        (overwrite_the_middle, "damaged"),
+    ],
+)
+def test_a_lost_database_is_named_and_nothing_is_deleted(state, later_logs, harm, how):
+    harm(state / "state.db")
+    before = {path: path.read_bytes() for path in state.glob("*/*")}
+    with pytest.raises(UserError, match=rf"^\S+state\.db is {how}[^\n]*backup"):
+        replayed(later_logs, state)
+    assert {path: path.read_bytes() for path in state.glob("*/*")} == before != {}

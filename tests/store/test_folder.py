@@ -19,12 +19,6 @@ def test_a_newer_format_is_refused(folder):
         StateFolder(folder.path)
 
 
-def test_a_damaged_database_is_named(tmp_path):
-    (tmp_path / "state.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(UserError, match=r"cannot open .*state\.db"):
-        StateFolder(tmp_path, create=True)
-
-
 def test_the_lock_has_one_holder_and_ends_with_it(folder):
     assert not folder.is_locked()
     with StateFolder(folder.path) as holder:

@@ -67,3 +67,7 @@ def main() -> None:
         sys.exit("zeek-bridge: found nowhere to keep compiled code; set NUMBA_CACHE_DIR to a writable folder")
     except (UserError, OSError, sqlite3.OperationalError) as error:
         sys.exit(f"zeek-bridge: {printable(str(error))}")
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:  # Its subclasses mean faults of ours.
+            raise
+        sys.exit(f"zeek-bridge: state.db is damaged ({error}); restore it from a backup")

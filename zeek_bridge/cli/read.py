@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from zeek_bridge.cli.cluster import Location, Topic, open_session
-from zeek_bridge.cli.deferral import Deferral
 from zeek_bridge.cli.options import Config, Eve, Json, State, Zeek, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show_json, tell
 from zeek_bridge.incidents.wording import plural
@@ -35,7 +34,6 @@ def run(
     config: Config = None,
 ) -> None:
     """Read the logs, then follow them: the daemon."""
-    Deferral("scipy").begin()
     from zeek_bridge.service.daemon import Daemon
 
     options = {"zeek": zeek, "eve": eve, "state": state, "incidents_to": incidents_to, "registry": registry}
@@ -57,7 +55,6 @@ def replay(
     """Learn from finished logs, in their own time, and exit."""
     started = time.monotonic()
     settings = settings_from(config, needs=("zeek",), zeek=zeek, eve=eve, state=state, method=method)
-    Deferral("scipy").begin()
     from zeek_bridge.reports.status import COUNTERS
     from zeek_bridge.service import replay as driver
 

@@ -3,16 +3,16 @@
 import io
 import json
 import zipfile
-from typing import Any
+from collections.abc import Callable
+from os.path import splitext
 
-import numpy as np
 import polars as pl
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.state import State
-from zeek_bridge.store.parts import encode, joined, split
+from zeek_bridge.store.parts import Part, decoded, encode, joined, split, suffix_of
 
-FORMAT = 1
+FORMAT = 2
 DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, pl.exceptions.PolarsError)
 
 
@@ -21,28 +21,22 @@ def pack(state: State) -> bytes:
     with zipfile.ZipFile(bundle := io.BytesIO(), "w") as archive:
         archive.writestr("facts.json", json.dumps({"format": FORMAT, "facts": facts}))
         for name, part in parts.items():
-            file = io.BytesIO()
-            if isinstance(part, pl.DataFrame):
-                part.write_ipc(file, compression="zstd", compat_level=pl.CompatLevel.oldest())
-                archive.writestr(f"{name}.arrow", file.getbuffer())
-            else:
-                assert isinstance(part, dict)
-                encode(part, file)
-                archive.writestr(f"{name}.npz", file.getbuffer())
+            encode(part, file := io.BytesIO())
+            archive.writestr(name + suffix_of(part), file.getbuffer())
     return bundle.getvalue()
 
 
-def unpack(bundle: bytes) -> State:
+def unpack(bundle: bytes, from_format_1: Callable[[State], State]) -> State:
     """Raises one of DAMAGE if the bytes have been changed."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         head = json.loads(archive.read("facts.json"))
         if head["format"] > FORMAT:
             raise UserError("a newer zeek-bridge wrote this checkpoint or evidence, so upgrade this one")
-        parts: dict[str, Any] = {}
-        for file in archive.namelist():
-            name, _, suffix = file.rpartition(".")
-            if suffix == "arrow":
-                parts[name] = pl.read_ipc(archive.read(file)).rechunk()
-            elif suffix == "npz":
-                parts[name] = dict(np.load(io.BytesIO(archive.read(file)), allow_pickle=False))
-    return joined(head["facts"], parts)
+        parts: dict[str, Part] = {}
+        for name, suffix in map(splitext, archive.namelist()):
+            if suffix == ".arrow":  # Format 1.
+                parts[name] = pl.read_ipc(archive.read(name + suffix)).rechunk()
+            elif suffix in (".parquet", ".npz"):
+                parts[name] = decoded(suffix, archive.read(name + suffix))
+    state = joined(head["facts"], parts)
+    return from_format_1(state) if head["format"] == 1 else state

@@ -11,6 +11,9 @@ from zeek_bridge.cluster.shared import SharedFolder
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.labels.matching import WAITING
 from zeek_bridge.pipeline.records import Period
+from zeek_bridge.state import State
+from zeek_bridge.store.migrations.to_2.alerts import rekeyed
+from zeek_bridge.store.migrations.to_2.checkpoint import with_named_features
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +56,7 @@ class Depot:
     def fetch(self, name: str) -> EvidenceBatch | None:
         """None if it is damaged."""
         try:
-            state = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES))
+            state = bundles.unpack(self._folder.read(name, MAX_PARCEL_BYTES), _from_format_1)
             if {table: state[table].schema for table in _TABLES} != _TABLES:
                 raise ValueError("its tables have the wrong columns")
             return EvidenceBatch(Period(**state.pop("period")), **state)
@@ -63,3 +66,17 @@ class Depot:
 
     def remove(self, name: str) -> None:
         self._folder.remove(name)
+
+
+def _from_format_1(old: State) -> State:
+    """Its periods are taken to have been of the default hour."""
+    sample, hits = with_named_features(old["sample"]), with_named_features(old["hits"])
+    period = Period(old["sensor"], old["log_time"], old["periods"] * 3600, old["pulse"]["outages"])
+    waiting = rekeyed(old["waiting"], [sample, hits], old["sensor"]).drop("sensor")
+    return {
+        "period": asdict(period),
+        "counts": old["counts"],
+        "sample": sample,
+        "hits": hits,
+        "waiting": waiting,
+    }

@@ -18,7 +18,8 @@ from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.sensor import Sensor, Shared
 from zeek_bridge.settings import Settings
-from zeek_bridge.state import Stateful, restore_all, save_all
+from zeek_bridge.state import State, Stateful, restore_all, save_all
+from zeek_bridge.store.migrations.to_2.checkpoint import regrouped
 
 
 class Scorer:
@@ -31,7 +32,7 @@ class Scorer:
         self._traffic_s = 0.0  # Of the periods that have ended since then.
         self._sensor = Sensor(sensor, Shared(settings, policy, self._tracker, self._counts))
         if saved:
-            state = bundles.unpack(saved)
+            state = bundles.unpack(saved, _from_format_1)
             restore_all(self._parts(), state)
             self._counts.update(state["counts"])
 
@@ -78,3 +79,10 @@ class Scorer:
 
     def _collect(self) -> None:
         self._sensor.take_evidence().add_to(self._evidence)
+
+
+def _from_format_1(old: State) -> State:
+    """Open incidents were known by hashes that no longer hold, so they open again."""
+    new = regrouped(old)
+    counts = Counter(old["counts"]) - Counter(new["counted"]["counts"])
+    return {"sensor": new["sensors"]["0"], "evidence": new["trainer"]["evidence"], "counts": counts}

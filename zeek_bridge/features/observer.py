@@ -1,8 +1,9 @@
 """Turns batches of flows into observations: the flows, their features and their keys."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from zeek_bridge.features.context import Context
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key
-from zeek_bridge.features.table import FEATURES, RECORD, Codes
+from zeek_bridge.features.table import FEATURES, INDEX, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest is forgotten.
@@ -27,6 +28,8 @@ OBSERVED = extended(
 )
 _EXTRAS = [(name, dtype) for name, dtype in OBSERVED.items() if name not in FLOWS]
 _OWN_TEXTS = pl.col(pl.String) + ""  # A copy, for a view of one text keeps its whole batch's in memory.
+
+Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,14 @@ def rows_of(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
 def feature_codes(observed: pl.DataFrame) -> Codes:
     """The feature matrix of OBSERVED rows."""
     return observed["features"].to_numpy(writable=True).reshape(-1, len(FEATURES))
+
+
+def in_current_order(rows: Rows, names: Sequence[str]) -> Rows:
+    """Stored rows, whose `features` had these names, with this release's. One that they lack reads 0."""
+    if list(names) == list(INDEX):
+        return rows
+    stored = {name: pl.col("features").arr.get(place) for place, name in enumerate(names)}
+    return rows.with_columns(features=pl.concat_arr(stored.get(name, pl.lit(0, pl.UInt16)) for name in INDEX))
 
 
 class Described(NamedTuple):

@@ -32,7 +32,7 @@ def _window(prefix: str, whose: str) -> list[Feature]:
     ]
 
 
-# Stored evidence and models refer to features by position: a change here needs a new format version.
+# Stored evidence and models name their features, so a release may add some. A name keeps its meaning.
 FEATURES = (
     Feature("duration", Group.FLOW, "ms", "duration"),
     Feature("orig_bytes", Group.FLOW, "bytes", "payload sent"),
@@ -84,6 +84,17 @@ INDEX = {feature.name: position for position, feature in enumerate(FEATURES)}
 FLOW_WIDTH = sum(feature.group is Group.FLOW for feature in FEATURES)  # Flow features come first.
 # One row of a code matrix, by name.
 RECORD = np.dtype([(feature.name, np.uint16) for feature in FEATURES])
+
+# Format 1 stored features by their positions here.
+FORMAT_1_FEATURES = """
+    duration orig_bytes resp_bytes orig_packets resp_packets orig_packet_size resp_packet_size byte_rate
+    packet_rate port icmp_type tcp udp local_orig local_resp answered completed refused left_open orig_syn
+    resp_syn orig_fin resp_fin orig_reset resp_reset retransmitted dns http tls remote_access windows
+    known_service pair_packets pair_packet_size pair_packet_gap pair_syns pair_fins sent_packets
+    sent_packet_size sent_packet_gap sent_syns sent_fins received_packets received_packet_size
+    received_packet_gap received_syns received_fins channel_flows channel_interval channel_jitter host_flows
+    fan_out port_fan_out host_failures fan_in service_failures
+""".split()  # noqa: SIM905
 
 Codes = NDArray[np.uint16]
 

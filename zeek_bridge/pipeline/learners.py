@@ -6,6 +6,7 @@ import logging
 import joblib
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.features.table import INDEX
 from zeek_bridge.state import State
 from zeek_bridge.training.method import Method
 from zeek_bridge.training.methods import METHODS
@@ -38,11 +39,11 @@ class Learners:
         if self._method and not self._pickled:
             joblib.dump(self._method, file := io.BytesIO())
             self._pickled = file.getvalue()
-        return {"method": self._name, "pickled": self._pickled}
+        return {"method": self._name, "features": list(INDEX), "pickled": self._pickled}
 
     def restore(self, state: State) -> None:
         """Only from our own state folder, since loading a pickle runs code."""
-        if state["method"] == self._name:
+        if (state["method"], state["features"]) == (self._name, list(INDEX)):  # They know features by place.
             self._pickled = state.get("pickled")
 
     def _unpickled(self) -> Method | None:

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.evidence.tables import Sampler, as_hits
 from zeek_bridge.features.context import Context
-from zeek_bridge.features.observer import Described, Observations, observe, rows_of
+from zeek_bridge.features.observer import Described, Describer, Observations, observe, rows_of
 from zeek_bridge.incidents.tracker import ALERTED, Tracker
 from zeek_bridge.labels.matching import Matcher, alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import Details, EveBatch
+from zeek_bridge.logs.schema import FLOWS, Details, EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.records import NewEvidence, Period
@@ -82,6 +82,9 @@ class Sensor:
     def restore(self, state: State) -> None:
         restore_all(self._parts(), state)
         self._scored_until = self._clock.now
+        if "context" not in state:  # The recent flows give most of it back.
+            for described in Describer().describe(self.recent_flows()[FLOWS.names()]):
+                observe(described, self._context)
 
     def add_eve(self, batch: EveBatch) -> None:
         alerts = batch.alerts

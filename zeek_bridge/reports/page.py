@@ -12,7 +12,7 @@ from markupsafe import Markup
 from zeek_bridge import wording
 from zeek_bridge.errors import UserError
 from zeek_bridge.reports import charts
-from zeek_bridge.store.folder import private
+from zeek_bridge.store.files import private
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -1,7 +1,6 @@
 """Follows the logs until told to stop."""
 
 import ctypes
-import json
 import logging
 import signal
 import sqlite3
@@ -14,10 +13,12 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.output import check_sinks
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.tail.wakeups import Wakeups
-from zeek_bridge.service import actions, requests
+from zeek_bridge.service import actions
 from zeek_bridge.service.metrics import serving_metrics
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
+from zeek_bridge.store import requests
+from zeek_bridge.store.requests import Reply
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +169,7 @@ class Daemon:
                 return
             self._rest_from_saving(session)
         if self._answered:
-            requests.reply(session.folder, self._answered.id, result=self._answered.result())
+            requests.answer(session.folder.db, self._answered.id, Reply(self._answered.result()))
             self._answered = None
         # Saving waits for a running update, so it is put off; but updates in a row must not starve it.
         if is_learning and now - self._saved_at < 2 * MAX_SAVE_S:
@@ -188,19 +189,19 @@ class Daemon:
         self._save_at = time.monotonic() + min(max(rest_s, MIN_SAVE_S), MAX_SAVE_S)
 
     def _begin_answer(self, session: Session) -> None:
-        if not self._answered and (request := requests.oldest(session.folder)):
+        if not self._answered and (request := requests.oldest(session.folder.db)):
             try:
-                result = actions.begin(session, request["action"], json.loads(request["arguments"]))
+                result = actions.begin(session, request.action, request.arguments)
             except UserError as error:
-                requests.reply(session.folder, request["id"], error=str(error))
+                requests.answer(session.folder.db, request.id, Reply(error=str(error)))
             else:
-                self._answering = _Answer(request["id"], result)
+                self._answering = _Answer(request.id, result)
 
     def _answer_at_once(self, session: Session) -> None:
         if answer := self._answering or self._answered:
             result = answer.result()
             session.save()
-            requests.reply(session.folder, answer.id, result=result)
+            requests.answer(session.folder.db, answer.id, Reply(result))
             self._answering = self._answered = None
 
 

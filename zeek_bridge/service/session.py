@@ -27,11 +27,11 @@ from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.pipeline.records import Journal
 from zeek_bridge.service.feed import Delivery, Feed
 from zeek_bridge.settings import Settings
-from zeek_bridge.store import disk, history
-from zeek_bridge.store.checkpoints import Checkpoints, File
+from zeek_bridge.store import disk, history, requests
+from zeek_bridge.store.checkpoints import Checkpoints
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf
-from zeek_bridge.store.parts import split
+from zeek_bridge.store.parts import File, split
 from zeek_bridge.store.positions import Changes, PositionTable
 
 log = logging.getLogger(__name__)
@@ -85,11 +85,12 @@ class Session:
         policy, is_new = Policy.load(settings.policy), not os.path.lexists(settings.state.expanduser())
         with StateFolder(settings.state, create=create) as folder:
             folder.lock()
+            folder.check_database()
             if not create:
                 settings = _as_last_run(settings, folder)
             check_sinks(settings)
             folder.put("live_summary", None)
-            folder.db.execute("DELETE FROM requests")  # An asker who is still there asks again.
+            requests.clear(folder.db)  # An asker who is still there asks again.
             try:
                 session = cls(settings, folder, policy)
                 with closing(session.checkpoints):

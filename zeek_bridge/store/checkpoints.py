@@ -4,41 +4,33 @@ Files are written under new names first, and the old ones go only after the comm
 thus leaves one whole checkpoint, whose positions are those of the logs that produced it.
 """
 
-import logging
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
-from isal import isal_zlib
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.state import State
 from zeek_bridge.store.disk import require_free_space
-from zeek_bridge.store.folder import StateFolder, durable_file
-from zeek_bridge.store.parts import Part, decoded, encode, joined, leaf_of, size_of, suffix_of
-
-log = logging.getLogger(__name__)
+from zeek_bridge.store.files import durable_file
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.parts import (
+    File,
+    Part,
+    encode,
+    joined,
+    leaf_of,
+    read_parts,
+    scanned,
+    size_of,
+    suffix_of,
+)
 
 DISPENSABLE = ("context", "recent")  # The parts that traffic soon refills, the most useful first.
-_CHUNK_BYTES = 1 << 20
-
-
-class File(NamedTuple):
-    name: str
-    size: int
-    checksum: int
-
-    @classmethod
-    def of(cls, path: Path) -> "File":
-        checksum = 0
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                checksum = isal_zlib.crc32(chunk, checksum)
-            return cls(path.name, file.tell(), checksum)
 
 
 class Checkpoints:
@@ -53,14 +45,9 @@ class Checkpoints:
     def load(self) -> State:
         """The latest checkpoint, less any part that is damaged. Empty if there is none."""
         self._delete_leftovers()
-        index, parts = self._index(), {}
-        for name, file in index["files"].items():
-            path = self._path / file.name
-            if not path.exists() or File.of(path) != file:
-                log.error("%s is missing or damaged, so its contents are lost", path)
-                self.damaged += 1
-            else:
-                parts[name] = decoded(path)
+        index = self._index()
+        parts = read_parts(self._path, index["files"])
+        self.damaged = len(index["files"]) - len(parts)
         self._remember(parts, index["files"])
         return joined(index["facts"], parts)
 
@@ -73,8 +60,8 @@ class Checkpoints:
             paths = [
                 self._path / file.name for name, file in index["files"].items() if leaf_of(name) in names
             ]
-            scans = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
             try:
+                scans = list(map(scanned, paths))
                 parts = (rows.filter(where).select(columns) for rows in (schema.to_frame().lazy(), *scans))
                 return pl.concat(parts).collect().rechunk()
             except (FileNotFoundError, pl.exceptions.PolarsError) as error:

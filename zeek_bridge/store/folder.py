@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.store.files import durable_file, private  # noqa: F401
 
-FORMAT = 1  # Of everything in the folder, checkpoint files included.
+FORMAT = 2  # Of everything in the folder, checkpoint files included.
 _MAX_JOURNAL_BYTES = 4 << 20
 _SCHEMA = Path(__file__).with_name("schema.sql")
 
@@ -22,28 +23,28 @@ class StateInUse(UserError):
 
 
 class StateFolder:
-    """Any number of processes may read and write the database. Only the lock's holder runs the pipeline."""
+    """Any number of processes may read and write the database. Only the lock's holder runs the engine.
+
+    Opening a state of an earlier format migrates it.
+    """
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path = path.expanduser()
         self._lock: IO[bytes] | None = None
-        database = path / "state.db"
+        self._database = database = path / "state.db"
         try:
-            if create:
-                path.mkdir(0o700, parents=True, exist_ok=True)
-                os.close(private(database, os.O_CREAT | os.O_RDWR))
-            elif not database.exists():
-                raise UserError(
-                    f"there is no state in {path}; name the right folder with --state, or start `run`"
-                )
+            if not (database.exists() and database.stat().st_size):
+                self._prepare_new(create)
             self.db = sqlite3.connect(database, timeout=30, isolation_level=None)
             self.db.row_factory = sqlite3.Row
             self._check_format()
             self.db.execute(f"PRAGMA journal_size_limit = {_MAX_JOURNAL_BYTES}")
         except OSError as error:
             raise UserError(f"cannot open the state in {path}: {error.strerror}") from error
-        except sqlite3.DatabaseError as error:
+        except sqlite3.OperationalError as error:
             raise UserError(f"cannot open {database}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise self._lost(f"damaged ({error})") from error
 
     def __enter__(self) -> Self:
         return self
@@ -78,14 +79,16 @@ class StateFolder:
 
     def lock(self) -> None:
         """Takes the folder for this process until it exits, however it exits."""
+        self._lock = self._locked()
+
+    def _locked(self) -> IO[bytes]:
         # Root would leave files that the owner cannot read, and would unpickle what the owner wrote.
-        if (owner := (self.path / "state.db").stat().st_uid) != os.geteuid():
+        if (owner := self._database.stat().st_uid) != os.geteuid():
             raise UserError(f"the state in {self.path} belongs to user {owner}; run this as that user")
         file = open(self.path / "lock", "ab", opener=private)  # noqa: SIM115
         for _ in range(10):  # `is_locked` holds it for an instant.
             if _try_lock(file, fcntl.LOCK_EX):
-                self._lock = file
-                return
+                return file
             time.sleep(0.02)
         file.close()
         raise StateInUse(f"another zeek-bridge is running on the state in {self.path}")
@@ -106,6 +109,33 @@ class StateFolder:
                 continue
         return total
 
+    def check_database(self) -> None:
+        """Reads all of it. Whoever goes on to delete files on its word does this first."""
+        try:
+            [finding] = self.db.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.DatabaseError as error:
+            finding = str(error)
+        if finding != "ok":
+            raise self._lost(f"damaged ({finding.splitlines()[-1]})")
+
+    def _prepare_new(self, create: bool) -> None:
+        if self._has_saved_files():  # A new database would disown them, and they would be deleted.
+            raise self._lost("empty" if self._database.exists() else "missing")
+        if not create:
+            raise UserError(
+                f"there is no state in {self.path}; name the right folder with --state, or start `run`"
+            )
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        os.close(private(self._database, os.O_CREAT | os.O_RDWR))
+
+    def _has_saved_files(self) -> bool:
+        return any(self.path.glob("checkpoint/*")) or bool(self.model_versions())
+
+    def _lost(self, how: str) -> UserError:
+        return UserError(
+            f"{self._database} is {how}; restore it from a backup, or move the folder away to start again"
+        )
+
     def _check_format(self) -> None:
         found = self.db.execute("PRAGMA user_version").fetchone()[0]
         if found > FORMAT:
@@ -113,35 +143,29 @@ class StateFolder:
                 f"the state in {self.path} has format {found}; this zeek-bridge reads {FORMAT}, so upgrade it"
             )
         if not found:
+            if self._has_saved_files():
+                raise self._lost("empty")
             self.db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Lets eviction give space back.
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.executescript(
                 f"BEGIN IMMEDIATE; {_SCHEMA.read_text()}; PRAGMA user_version = {FORMAT}; COMMIT"
             )
+        elif found < FORMAT:
+            self._migrate(found)
 
+    def _migrate(self, found: int) -> None:
+        from zeek_bridge.store.migrations import migrate
 
-def private(path: str | Path, flags: int) -> int:
-    """An opener for files that only their owner may read."""
-    return os.open(path, flags, 0o600)
-
-
-@contextmanager
-def durable_file(path: Path) -> Iterator[IO[bytes]]:
-    """A private file that appears whole and on disk, or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb", opener=private) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        try:
+            lock = self._locked()
+        except StateInUse:
+            raise UserError(
+                f"the state in {self.path} has format {found} and is in use; restart the zeek-bridge that"
+                " runs on it, or wait until that has converted it"
+            ) from None
+        with lock:
+            self.check_database()
+            migrate(self.db, self.path)
 
 
 def _try_lock(file: IO[bytes], kind: int) -> bool:

@@ -29,7 +29,17 @@ def periods(db: sqlite3.Connection, since: float = 0) -> list[dict[str, Any]]:
 
 def updates(db: sqlite3.Connection, since: float = 0) -> list[dict[str, Any]]:
     rows = db.execute("SELECT at, report FROM updates WHERE at >= ? ORDER BY id", (since,))
-    return [{"at": row["at"], **json.loads(row["report"])} for row in rows]
+    return list(map(_update, rows))
+
+
+def update_that_made(db: sqlite3.Connection, version: int) -> dict[str, Any] | None:
+    row = db.execute("SELECT * FROM updates WHERE changed AND model_version = ?", (version,)).fetchone()
+    return _update(row) if row else None
+
+
+def latest_update(db: sqlite3.Connection) -> dict[str, Any] | None:
+    row = db.execute("SELECT * FROM updates ORDER BY id DESC LIMIT 1").fetchone()
+    return _update(row) if row else None
 
 
 def drift(db: sqlite3.Connection, since: float) -> list[dict[str, Any]]:
@@ -48,6 +58,10 @@ def drift(db: sqlite3.Connection, since: float) -> list[dict[str, Any]]:
         }
         for day, counts in sorted(days.items())
     ]
+
+
+def _update(row: sqlite3.Row) -> dict[str, Any]:
+    return {"at": row["at"], **json.loads(row["report"])}
 
 
 def _share(part: int, whole: int) -> float | None:

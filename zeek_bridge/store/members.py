@@ -9,7 +9,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.model.imported import MAX_IMPORTED, ImportedMember
 from zeek_bridge.model.trees import TreeSum
 from zeek_bridge.model.version import Model
-from zeek_bridge.store.folder import durable_file
+from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.models import read_model, write_model
 
 # Several times what we train. They keep a stranger's file from exhausting memory or stalling the daemon.

@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 import numpy as np
 from numpy.typing import NDArray
 
-from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, INDEX
+from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, FORMAT_1_FEATURES, INDEX
 from zeek_bridge.model.bayes import BayesLeaves
 from zeek_bridge.model.imported import ImportedMember
 from zeek_bridge.model.novelty import NoveltyCheck, OutlierCheck
@@ -32,15 +32,6 @@ _WIDTHS = {
     "flows": FLOW_WIDTH,
 }
 
-_FORMAT_1_FEATURES = """
-    duration orig_bytes resp_bytes orig_packets resp_packets orig_packet_size resp_packet_size byte_rate
-    packet_rate port icmp_type tcp udp local_orig local_resp answered completed refused left_open orig_syn
-    resp_syn orig_fin resp_fin orig_reset resp_reset retransmitted dns http tls remote_access windows
-    known_service pair_packets pair_packet_size pair_packet_gap pair_syns pair_fins sent_packets
-    sent_packet_size sent_packet_gap sent_syns sent_fins received_packets received_packet_size
-    received_packet_gap received_syns received_fins channel_flows channel_interval channel_jitter host_flows
-    fan_out port_fan_out host_failures fan_in service_failures
-"""
 _FORMAT_1_PATHS = {
     r"(names|confidence)": r"pool.\1",
     r"(tree_starts|thresholds)": r"pool.members.\1",
@@ -101,7 +92,7 @@ def unknown_features(arrays: Arrays) -> list[str]:
 def from_format_1(old: Arrays) -> Arrays:
     arrays = {
         "version": old["version"],
-        "features": _FORMAT_1_FEATURES.split(),
+        "features": FORMAT_1_FEATURES,
         "checks": [NoveltyCheck.name, Overrides.name],
         "imported.names": [],
         "imported.weights": [],

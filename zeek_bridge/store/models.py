@@ -11,7 +11,8 @@ import numpy as np
 from zeek_bridge.errors import UserError
 from zeek_bridge.model.version import KEPT_VERSIONS, Model
 from zeek_bridge.store import model_arrays
-from zeek_bridge.store.folder import StateFolder, durable_file
+from zeek_bridge.store.files import durable_file
+from zeek_bridge.store.folder import StateFolder
 
 FORMAT = 2
 # What zipfile and numpy raise on a changed byte, or on a shape that claims more than there is.
