@@ -8,6 +8,7 @@ from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import ALERTS
 
 TROJAN = "A Network Trojan was detected"
+LISTED_NAME = ["indicator_type=Intel::DOMAIN"]
 INFORMATIONAL = ["signature_severity=Informational"]
 
 
@@ -35,6 +36,12 @@ CASES = [
     ((2030171, "恶意软件", TROJAN.upper(), None), True),
     ((902200001, "SSLBL: Malicious SSL certificate detected (Example C&C)", "", []), True),
     ((906200001, "SSLBL: Malicious JA3 SSL-Client Fingerprint detected (Example)", "", []), False),
+    ((2610001, "TGI HUNT Possible odd user agent", TROJAN, []), False),
+    ((1000034, "ELITEWOLF S7-1200 Possible Siemens Web Activity", "", []), False),
+    ((2030001, "ET WEB_SERVER Generic Webshell Accessed", "Potentially Bad Traffic", INFORMATIONAL), True),
+    ((2030002, "ET HUNTING Possible web shell", "Potentially Bad Traffic", []), False),
+    ((1 << 32, "ZEEK INTEL Intel::DOMAIN in DNS::IN_REQUEST, listed by a", "", LISTED_NAME), True),
+    ((1 << 32, "ZEEK INTEL Intel::DOMAIN in SMTP::IN_TO, listed by webshells", "", LISTED_NAME), False),
     ((1000001, "LOCAL Info stealer", "", []), True),
     ((1000002, None, None, None), True),
     ((1000003, "LOCAL INFO printer seen", "", []), False),

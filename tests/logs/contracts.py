@@ -43,8 +43,10 @@ def check_eve(text):
     assert (batch.alerts.schema, batch.activity.schema) == (ALERTS, ACTIVITY)
     assert batch.alerts["signature_id"][-1] == WITNESS
     assert not any(number in OWN_SIGNATURE_IDS for number in batch.alerts["signature_id"])
-    assert not any(column.has_nulls() for column in batch.alerts.drop("src_ip", "dest_ip"))
-    _check_numbers(batch.alerts)
+    assert not any(
+        column.has_nulls() for column in batch.alerts.drop("src_ip", "dest_ip", "vlan", "flow_start", "xff")
+    )
+    _check_numbers(batch.alerts.drop("flow_start"))
     _check_numbers(batch.activity)
 
 

@@ -21,7 +21,7 @@ from zeek_bridge.logs.sources import conn_logs
 
 EXPECTED = (
     *("dmz", START + 0.25, "C0", "10.0.0.1", 40000, "192.0.2.7", 443, 6, "ssl", 1.5, 100, 2000),
-    *("SF", True, False, "ShADadFf", 5, 360, 4, 2208),
+    *("SF", True, False, "ShADadFf", 5, 360, 4, 2208, None),
 )
 
 

@@ -12,7 +12,7 @@ from tests.logs.samples import DETAILS, START, detail, detail_log, flow, header,
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs import sources
 from zeek_bridge.logs.parse.conn import ConnParser, conform_details
-from zeek_bridge.logs.schema import Details, FlowBatch
+from zeek_bridge.logs.schema import ALERTS, Details, FlowBatch
 from zeek_bridge.logs.tail.follower import Follower
 
 OF_FLOW = ("", START + 0.25, "C0", "10.0.0.1", 40000, "192.0.2.7", 443)
@@ -133,6 +133,26 @@ def test_several_logs_in_one_stream(tmp_path, form):
     )
 
 
+def hit(sources, **changes):
+    seen = {"seen.indicator": "a.example/b?c=SECRET", "seen.indicator_type": "Intel::URL"}
+    return (
+        dict(list(flow().items())[:6]) | seen | {"seen.where": "HTTP::IN_URL", "sources": sources} | changes
+    )
+
+
+@both_formats
+def test_intel_hits_are_alerts_unless_only_we_listed_them(form):
+    look_up = hit(["b"], **{"seen.where": "DNS::IN_REQUEST"})
+    hits = [hit(["a"]), hit(["zeek-bridge"]), hit(["zeek-bridge", "a"]), look_up]
+    batch = ConnParser().parse(*(FORMS[form]("intel", each) for each in hits))
+    assert (batch.records_read(), batch.bad_lines, batch.alerts.schema) == ({"intel": 3}, 0, ALERTS)
+    first, second, third = batch.alerts.to_dicts()
+    assert first == second
+    assert (first["src_ip"], first["dest_port"], first["proto"], third["proto"]) == ("10.0.0.1", 443, 6, 17)
+    assert first["signature_id"] != third["signature_id"]
+    assert {"source=a", "indicator=a.example/b?c=", "where=HTTP::IN_URL"} < set(first["metadata"])
+
+
 def counts(reader):
     batches = list(reader.batches_now())
     return FlowBatch.concat(batches).records_read() if batches else {}
@@ -187,7 +207,7 @@ def test_details_come_no_later_than_their_flows_and_not_long_before(tmp_path, mo
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("emotet", {"conn", "dns", "ssl", "http", "x509"}),
+        ("emotet", {"intel", "conn", "dns", "ssl", "http", "x509"}),
         ("lokibot", {"conn", "dns", "http"}),
         ("proxy-beacon", {"conn", "dns", "ssl", "http", "x509"}),
     ],

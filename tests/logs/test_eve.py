@@ -28,7 +28,13 @@ def test_every_spelling_gives_the_same_alert(text):
     batch = EveParser("dmz").parse(text)
     packet = ("dmz", START + 7.25, "10.0.0.1", 40000, "192.0.2.7", 443, 6)
     rule = (7, "Example", "Misc Attack", 2, ["tag=a", 'tag=b"\\', "confidence=High"])
-    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule)], 0)
+    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule, None, None, None)], 0)
+
+
+def test_what_helps_to_match_an_alert_is_kept():
+    extras = {"vlan": [10, 20], "flow": {"start": "2023-11-14T22:13:20.500000+0000"}, "http": {"xff": "a"}}
+    found = EveParser().parse(line(alert(**extras))).alerts
+    assert found.select("vlan", "flow_start", "xff").rows() == [(10, START + 0.5, "a")]
 
 
 def test_each_alert_keeps_its_own_metadata():

@@ -5,7 +5,7 @@ import polars as pl
 
 from zeek_bridge.features.observer import Describer
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import ACTIVITY, ALERTS, EveBatch
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, EveBatch, filled
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.settings import Settings
 
@@ -34,7 +34,7 @@ def alerts_on(flows, signature_id=9000001, category="A Network Trojan was detect
         category=pl.lit(category),
         severity=1,
         metadata=pl.lit([], pl.List(pl.String)),
-    ).cast(ALERTS)
+    ).pipe(filled, ALERTS)
 
 
 def some(flows, share, seed=0):

@@ -30,7 +30,7 @@ def settings_from(config: Path | None, *, needs: tuple[str, ...] = (), **options
 
     settings = load_settings(config, **options)
     for name in needs:
-        if not getattr(settings, name):
+        if not getattr(settings, name) and not (name == "zeek" and settings.eve):  # EVE has flows too.
             raise UserError(f"name a log with --{name} or in the settings file; `doctor` looks for one")
     return settings
 

@@ -16,9 +16,9 @@ from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.logs.schema import Batch, Source
-from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.logs.sources import InTurn, conn_logs, eve_logs
 from zeek_bridge.model.version import Model
-from zeek_bridge.service.feed import Feed
+from zeek_bridge.service.feed import Feed, Lane
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings, is_topic
 from zeek_bridge.store.folder import StateFolder
@@ -58,7 +58,7 @@ class LinkedSession(Session):
             return super().feed(follow=follow)
         require("kafka")
         from zeek_bridge.cluster.reader import Reader
-        from zeek_bridge.cluster.sources import InTurn, Parser, TopicSource
+        from zeek_bridge.cluster.sources import Parser, TopicSource
 
         # A file names no sensor. If one side has only files, the other's keys would keep it from matching.
         is_keyed = all(any(map(is_topic, logs)) for logs in (settings.zeek, settings.eve))
@@ -81,7 +81,7 @@ class LinkedSession(Session):
             flows = opened("zeek", settings.zeek, conn_logs, ConnParser)
             eve = opened("eve", settings.eve, eve_logs, EveParser)
             undo.pop_all()
-        return Feed(flows, eve, Observer(), follow=follow)
+        return Feed([Lane(flows, eve)], Observer(), follow=follow)
 
     def report(self) -> None:
         super().report()

@@ -1,6 +1,6 @@
 """Topics as sources of batches, each sensor's lines read by a parser of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic, Protocol
 
@@ -8,7 +8,7 @@ from zeek_bridge.cluster.reader import Reader
 from zeek_bridge.cluster.topics import FOREIGN_KEYS, as_blocks, sensor_name
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import MAX_SENSORS
-from zeek_bridge.logs.schema import B_co, Source
+from zeek_bridge.logs.schema import B_co
 
 MAX_KEYS = 4 * MAX_SENSORS  # Leaves room for sensors that come and go.
 
@@ -40,24 +40,3 @@ class TopicSource(Generic[B_co]):
 
     def close(self) -> None:
         self._reader.close()
-
-
-class InTurn(Generic[B_co]):
-    """Several sources as one."""
-
-    def __init__(self, sources: Sequence[Source[B_co]]) -> None:
-        self._sources = list(sources)
-
-    def read(self) -> B_co | None:
-        for _ in range(len(self._sources)):
-            self._sources.append(self._sources.pop(0))
-            if batch := self._sources[-1].read():
-                return batch
-        return None
-
-    def backlog_bytes(self) -> int:
-        return sum(source.backlog_bytes() for source in self._sources)
-
-    def close(self) -> None:
-        for source in self._sources:
-            source.close()

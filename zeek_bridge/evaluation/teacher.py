@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 import polars as pl
 
-from zeek_bridge.logs.schema import ALERTS
+from zeek_bridge.logs.schema import ALERTS, filled
 
 WINDOW_S = 600
 REMEMBERED_WINDOWS = 500_000
@@ -68,7 +68,7 @@ class Drawing:
             **_SIGNATURE,
         )
         redrawn = truth.with_columns(alerted=alerted.astype(np.int8))
-        return redrawn, alerts.select(ALERTS.names()).cast(ALERTS).sort("ts", maintain_order=True)
+        return redrawn, filled(alerts, ALERTS).sort("ts", maintain_order=True)
 
     def _covered(self, attacks: pl.DataFrame) -> np.ndarray:
         teacher = self._teacher

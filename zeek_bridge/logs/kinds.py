@@ -11,6 +11,7 @@ from zeek_bridge.logs import schema
 from zeek_bridge.logs.parse import readers
 
 ENDPOINTS = {name: (f"id.{name}",) for name in ("orig_h", "orig_p", "resp_h", "resp_p")}
+_PACKET = dict(zip(("src_ip", "src_port", "dest_ip", "dest_port"), ENDPOINTS.values(), strict=True))
 LOOKALIKE_LOGS = ("conn_long", "open_conn", "open_http", "open_ssl")  # Previews of flows that are still open.
 
 TEXT, LIST = pl.String(), pl.List(pl.String)
@@ -62,7 +63,7 @@ CONN = LogKind(
     schema.FLOWS,
     readers.conn,
     telltales=("conn_state", "history", "orig_pkts", "orig_bytes"),
-    renamed=ENDPOINTS,
+    renamed={**ENDPOINTS, "vlan": ("vlan", "id.ctx.vlan")},
     read_as={"proto": TEXT, "ip_proto": pl.UInt8()},
 )
 DNS = LogKind(
@@ -110,5 +111,35 @@ X509 = LogKind(
     },
     required=("ts", "certificate"),
 )
+INTEL = LogKind(
+    "intel",
+    schema.ALERTS,
+    readers.intel,
+    telltales=("indicator", "where"),
+    renamed={
+        **_PACKET,
+        "indicator": ("seen.indicator",),
+        "indicator_type": ("seen.indicator_type",),
+        "where": ("seen.where",),
+    },
+    read_as={**dict.fromkeys(["indicator", "indicator_type", "where", "metadata"], TEXT), "sources": LIST},
+    required=("ts",),
+)
+# Corelight writes Suricata's alerts as a Zeek log. It is read with EVE logs, so it is not in the table.
+CORELIGHT = LogKind(
+    "suricata_corelight",
+    schema.ALERTS,
+    readers.corelight,
+    telltales=("signature_id",),
+    renamed={
+        **_PACKET,
+        **{
+            key: (f"alert.{key}",)
+            for key in ("signature_id", "signature", "category", "severity", "metadata")
+        },
+    },
+    read_as={"proto": TEXT, "service": TEXT},
+    required=("ts", "signature_id"),
+)
 
-KINDS = {kind.name: kind for kind in (CONN, DNS, SSL, HTTP, X509)}
+KINDS = {kind.name: kind for kind in (CONN, DNS, SSL, HTTP, X509, INTEL)}

@@ -10,6 +10,10 @@ ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 UNKNOWN_PROTOCOL = 255
 MAX_TEXT_BYTES = 1024  # Longer texts are cut to this many characters.
 
+DEFAULT_SEVERITY = 3  # Suricata's, for a rule with no class.
+FIRST_INTEL_ID = 1 << 32  # The signature ids of Zeek's intel hits lie above all of Suricata's.
+OWN_INTEL_SOURCE = "zeek-bridge"
+
 # Columns down to `proto` are never null. In the others, null means that Zeek left the field unset.
 FLOWS = pl.Schema(
     {
@@ -33,6 +37,7 @@ FLOWS = pl.Schema(
         "orig_ip_bytes": pl.Int64,
         "resp_pkts": pl.Int64,
         "resp_ip_bytes": pl.Int64,
+        "vlan": pl.UInt16,  # The outer tag, where the site logs it.
     }
 )
 
@@ -52,6 +57,10 @@ ALERTS = pl.Schema(
         "category": pl.String,
         "severity": pl.UInt8,
         "metadata": pl.List(pl.String),  # "key=value" for each value of the rule's metadata.
+        # These are null where the alert does not have them.
+        "vlan": pl.UInt16,  # The outer tag.
+        "flow_start": pl.Float64,  # Epoch seconds of the first packet of Suricata's flow.
+        "xff": pl.String,  # The X-Forwarded-For header. In overwrite mode, it replaces the client's address.
     }
 )
 
@@ -147,8 +156,14 @@ class Details:
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """At least one frame as one. Usually all but one are empty, and then nothing is copied."""
-    filled = [frame for frame in frames if len(frame)] or frames[:1]
-    return filled[0] if len(filled) == 1 else pl.concat(filled).rechunk()
+    parts = [frame for frame in frames if len(frame)] or frames[:1]
+    return parts[0] if len(parts) == 1 else pl.concat(parts).rechunk()
+
+
+def filled(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """The schema's columns, in its types. Those that the rows lack are null."""
+    absent = {name: pl.lit(None) for name in schema if name not in rows}
+    return rows.with_columns_seq(**absent).select_seq(schema.names()).cast(schema)
 
 
 def extended(schema: pl.Schema, **columns: Any) -> pl.Schema:
@@ -165,12 +180,13 @@ class Batch:
 
     positions: Positions = field(default_factory=dict)  # Only those that changed; None deletes one.
     bad_lines: int = 0
+    bad_because: str = ""  # What was wrong with some of them.
     gaps: int = 0  # Stretches of a log that were destroyed before they could be read.
 
     @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
         """At least one batch, in the order in which they were read, as one."""
-        joins: dict[Any, Any] = {pl.DataFrame: stacked, Details: Details.concat, int: sum}
+        joins: dict[Any, Any] = {pl.DataFrame: stacked, Details: Details.concat, int: sum, str: max}
         parts = {
             part.name: joins[part.type]([getattr(batch, part.name) for batch in batches])
             for part in fields(cls)
@@ -181,20 +197,24 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class FlowBatch(Batch):
-    flows: pl.DataFrame
-    details: Details = field(default_factory=Details)
-
-    def records_read(self) -> dict[str, int]:
-        """The number of rows from each log that gave any."""
-        frames = {"conn": self.flows, **self.details.by_log()}
-        return {log: len(rows) for log, rows in frames.items() if len(rows)}
-
-
-@dataclass(frozen=True)
 class EveBatch(Batch):
     alerts: pl.DataFrame
     activity: pl.DataFrame = field(default_factory=ACTIVITY.to_frame)
+
+
+@dataclass(frozen=True)
+class FlowBatch(Batch):
+    flows: pl.DataFrame
+    details: Details = field(default_factory=Details)
+    # What came in the same logs: the hits in Zeek's intel log, or EVE's own where the flows are EVE's.
+    alerts: pl.DataFrame = field(default_factory=ALERTS.to_frame)
+    activity: pl.DataFrame = field(default_factory=ACTIVITY.to_frame)
+
+    def records_read(self) -> dict[str, int]:
+        """The number of rows from each log that gave any."""
+        hits = self.alerts.filter(pl.col("signature_id") >= FIRST_INTEL_ID)
+        frames = {"conn": self.flows, **self.details.by_log(), "intel": hits}
+        return {log: len(rows) for log, rows in frames.items() if len(rows)}
 
 
 B_co = TypeVar("B_co", bound=Batch, covariant=True)

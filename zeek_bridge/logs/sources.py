@@ -1,17 +1,21 @@
 """Log files as sources of batches."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
 from math import inf
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import polars as pl
 
+from zeek_bridge.errors import UserError
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
-from zeek_bridge.logs.schema import Batch, EveBatch, FlowBatch, Positions, Source
+from zeek_bridge.logs.parse.eve_flows import EveFlowParser
+from zeek_bridge.logs.schema import B_co, Batch, EveBatch, FlowBatch, Positions, Source
 from zeek_bridge.logs.tail.blocks import Block
+from zeek_bridge.logs.tail.discovery import by_sensor
 from zeek_bridge.logs.tail.follower import Follower, RawBatch
 from zeek_bridge.logs.tail.heads import CONN, EVE, ZEEK
 
@@ -33,27 +37,119 @@ def conn_logs(
     The `details` in the logs beside them come no later than their flows.
     With `follow`, a file's rotated and archived forms are read too, and None from `read` means "not yet".
     Without it, the logs are taken to be finished, and None means the end.
+    A pattern that ends in `?sensor=NAME` belongs to that sensor, and the others to `sensor`.
     """
-    follower = Follower(ZEEK if details else CONN, patterns, positions, follow=follow, sensor=sensor)
-    parser = ConnParser(sensor)
-    return _WithDetails(
-        follower,
-        lambda blocks: parser.parse(*chain.from_iterable(blocks)),
-        lambda batch: len(batch.flows) / FLOWS_PER_BATCH,
-    )
+
+    def opened(name: str, paths: list[str]) -> Source[FlowBatch]:
+        follower = Follower(ZEEK if details else CONN, paths, positions, follow=follow, sensor=name)
+        parser = ConnParser(name)
+        return _WithDetails(follower, lambda blocks: parser.parse(*chain.from_iterable(blocks)), _flow_share)
+
+    return _each_sensor(patterns, sensor, opened)
 
 
 def eve_logs(
     patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
 ) -> Source[EveBatch]:
     """As `conn_logs`, for Suricata's alerts."""
-    follower = Follower(EVE, patterns, positions, follow=follow, sensor=sensor)
-    parser = EveParser(sensor)
-    return _Parsed(
-        follower,
-        lambda blocks: parser.parse(*(block.lines for block in blocks)),
-        lambda batch: len(batch.alerts) / ALERTS_PER_BATCH,
-    )
+
+    def opened(name: str, paths: list[str]) -> Source[EveBatch]:
+        follower, parser = Follower(EVE, paths, positions, follow=follow, sensor=name), EveParser(name)
+        return _Parsed(
+            follower,
+            lambda blocks: parser.parse(*map(_standing_alone, blocks)),
+            lambda batch: len(batch.alerts) / ALERTS_PER_BATCH,
+        )
+
+    return _each_sensor(patterns, sensor, opened)
+
+
+def eve_flow_logs(
+    patterns: Sequence[str], positions: Positions, *, follow: bool, sensor: str = ""
+) -> Source[FlowBatch]:
+    """As `conn_logs`, from EVE's own events. The batches have the alerts too, and `eve_logs`' positions."""
+
+    def opened(name: str, paths: list[str]) -> Source[FlowBatch]:
+        follower, parser = Follower(EVE, paths, positions, follow=follow, sensor=name), EveFlowParser(name)
+        return _Parsed(follower, lambda blocks: parser.parse(*map(_standing_alone, blocks)), _flow_share)
+
+    return _each_sensor(patterns, sensor, opened)
+
+
+def flow_logs(
+    zeek: Sequence[str], eve: Sequence[str], *, follow: bool, details: bool = True
+) -> Source[FlowBatch]:
+    """Every flow from the start: Zeek's, and Suricata's for each sensor that has no Zeek."""
+    with ExitStack() as undo:
+        sources = [
+            undo.enter_context(closing(source))
+            for name, logs in logs_by_sensor(zeek, eve).items()
+            for source in [
+                conn_logs(logs.zeek, {}, follow=follow, sensor=name, details=details)
+                if logs.zeek
+                else eve_flow_logs(logs.eve, {}, follow=follow, sensor=name)
+            ]
+        ]
+        undo.pop_all()
+    return InTurn(sources)
+
+
+class SensorLogs(NamedTuple):
+    zeek: list[str]
+    eve: list[str]
+
+
+def logs_by_sensor(zeek: Sequence[str], eve: Sequence[str]) -> dict[str, SensorLogs]:
+    """The patterns of each sensor, without its name."""
+    flows, alerts = by_sensor(zeek), by_sensor(eve)
+    sensors = {name: SensorLogs(flows.get(name, []), alerts.get(name, [])) for name in flows | alerts}
+    only_zeek, only_eve = flows.keys() - alerts.keys(), alerts.keys() - flows.keys()
+    if only_zeek and only_eve and "" in only_zeek | only_eve:
+        raise UserError(
+            "alerts match only the flows of their own sensor; end both --zeek and --eve with ?sensor="
+            + max(only_zeek | only_eve)
+        )
+    return sensors
+
+
+class InTurn(Generic[B_co]):
+    """Several sources as one."""
+
+    def __init__(self, sources: Sequence[Source[B_co]]) -> None:
+        self._sources = list(sources)
+
+    def read(self) -> B_co | None:
+        for _ in range(len(self._sources)):
+            self._sources.append(self._sources.pop(0))
+            if batch := self._sources[-1].read():
+                return batch
+        return None
+
+    def backlog_bytes(self) -> int:
+        return sum(source.backlog_bytes() for source in self._sources)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
+
+
+def _each_sensor(
+    patterns: Sequence[str], default: str, opened: Callable[[str, list[str]], Source[B]]
+) -> Source[B]:
+    with ExitStack() as undo:
+        sources = [
+            undo.enter_context(closing(opened(*each))) for each in by_sensor(patterns, default).items()
+        ]
+        undo.pop_all()
+    return InTurn(sources)
+
+
+def _standing_alone(block: Block) -> bytes:
+    return block.header + block.lines if b"#fields" in block.header else block.lines
+
+
+def _flow_share(batch: FlowBatch) -> float:
+    return len(batch.flows) / FLOWS_PER_BATCH
 
 
 class _Parsed(Generic[B]):
@@ -82,7 +178,11 @@ class _Parsed(Generic[B]):
     def _parsed(self, raw: RawBatch) -> B:
         batch = self._parse(raw.blocks)
         return replace(
-            batch, positions=raw.positions, bad_lines=batch.bad_lines + raw.bad_lines, gaps=raw.gaps
+            batch,
+            positions=raw.positions,
+            bad_because=batch.bad_because or raw.bad_because,
+            bad_lines=batch.bad_lines + raw.bad_lines,
+            gaps=raw.gaps,
         )
 
 

@@ -6,7 +6,7 @@ from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.matching import alert_ids, match
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import ALERTS
-from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.logs.sources import eve_logs, flow_logs
 from zeek_bridge.settings import Settings
 
 _DETAILS = ("ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
@@ -16,7 +16,10 @@ _UNUSED = ("category", "metadata")
 def match_logs(settings: Settings) -> tuple[pl.DataFrame, int]:
     """Every alert with its flow's uid or null, and the count of bad lines. Only alerts stay in memory."""
     policy, observer, bad_lines = Policy.load(settings.policy), Observer(), 0
-    flows, eve = conn_logs(settings.zeek, {}, follow=False), eve_logs(settings.eve, {}, follow=False)
+    flows, eve = (
+        flow_logs(settings.zeek, settings.eve, follow=False, details=False),
+        eve_logs(settings.eve, {}, follow=False),
+    )
     judged = [policy.judge(ALERTS.to_frame()).drop(_UNUSED)]
     while events := eve.read():
         judged.append(policy.judge(events.alerts).drop(_UNUSED))

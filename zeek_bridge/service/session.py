@@ -20,12 +20,11 @@ from zeek_bridge.incidents import allowlist, rulings
 from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
 from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import EveBatch, FlowBatch
-from zeek_bridge.logs.sources import conn_logs, eve_logs
+from zeek_bridge.logs.schema import FlowBatch
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.pipeline.records import Journal
-from zeek_bridge.service.feed import Delivery, Feed
+from zeek_bridge.service.feed import Delivery, Feed, lanes_of
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import disk, history, requests
 from zeek_bridge.store.checkpoints import Checkpoints
@@ -103,18 +102,14 @@ class Session:
 
     def feed(self, *, follow: bool) -> Feed:
         settings = self.engine.settings
-        return Feed(
-            conn_logs(settings.zeek, self.positions.of("zeek"), follow=follow),
-            eve_logs(settings.eve, self.positions.of("eve"), follow=follow),
-            Observer(),
-            follow=follow,
-        )
+        lanes = lanes_of(settings.zeek, settings.eve, self.positions.of, follow=follow)
+        return Feed(lanes, Observer(), follow=follow)
 
     def take(self, delivery: Delivery, on_scores: OnScores | None = None) -> None:
         engine, batch = self.engine, delivery.batch
-        if isinstance(batch, EveBatch):
-            engine.add_eve(batch)
-        elif isinstance(batch, FlowBatch):
+        if eve := delivery.eve:
+            engine.add_eve(eve)
+        if isinstance(batch, FlowBatch):
             engine.add_details(batch.details)
         for described in delivery.described:
             for flows, scores in engine.add_flows(described):

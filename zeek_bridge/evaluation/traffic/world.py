@@ -14,7 +14,7 @@ import polars as pl
 from zeek_bridge.evaluation.traffic.behaviours import OUTCOMES
 from zeek_bridge.evaluation.traffic.hosts import spell
 from zeek_bridge.evaluation.traffic.streams import DAY, Columns, Sampler, Signature, Stream
-from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS, TCP
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS, TCP, filled
 
 TRUTH = pl.Schema(
     {
@@ -71,7 +71,7 @@ class World:
             alerts, coming_alerts = _split(coming_alerts.vstack(alerts), "ts", due)
             rows = self._spell_flows(flows, sampler.rng)
             yield Chunk(
-                rows.select(FLOWS.names()).cast(FLOWS),
+                filled(rows, FLOWS),
                 rows.select(TRUTH.names()).cast(TRUTH),
                 self._spell_alerts(alerts),
                 self._activity(start, end, alerts["ts"].to_numpy()),
@@ -185,7 +185,7 @@ class World:
             dest_ip=spell(alerts["server"].to_numpy()),
             dest_port="resp_p",
         )
-        return rows.select(ALERTS.names()).cast(ALERTS)
+        return filled(rows, ALERTS)
 
     def _activity(self, start: float, end: float, alert_times: np.ndarray) -> pl.DataFrame:
         uptime: np.ndarray = np.empty(0)

@@ -148,5 +148,6 @@ def _shortened(name: str, *, is_key: bool) -> pl.Expr:
 def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype != pl.String:
         return column.cast(pl.Boolean, strict=False)
-    yes = (column == "T") | (column == "true")
-    return pl.when(yes | (column == "F") | (column == "false")).then(yes)
+    initial = column.cast(pl.Binary).bin.slice(0, 1)  # Zeek writes T, JSON true, pandas True, and Excel TRUE.
+    yes = (initial == b"T") | (initial == b"t")
+    return pl.when(yes | (initial == b"F") | (initial == b"f")).then(yes)

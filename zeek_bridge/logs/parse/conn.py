@@ -2,43 +2,59 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 
 import polars as pl
 
-from zeek_bridge.logs.complaints import Complaints
-from zeek_bridge.logs.kinds import CONN, KINDS, LOOKALIKE_LOGS, LogKind
+from zeek_bridge.logs.complaints import Skipped
+from zeek_bridge.logs.kinds import CONN, INTEL, KINDS, LOOKALIKE_LOGS, LogKind
 from zeek_bridge.logs.parse.columns import conform, conform_details, convert
+from zeek_bridge.logs.parse.envelopes import unwrapped
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.jsonl import Path
-from zeek_bridge.logs.parse.lines import joined, one_record_a_line
-from zeek_bridge.logs.parse.records import Layout, Records, Wanted
+from zeek_bridge.logs.parse.lines import joined, with_tabs
+from zeek_bridge.logs.parse.records import Layout, Records, Wanted, why_broken
 from zeek_bridge.logs.parse.table import Column, Table
 from zeek_bridge.logs.parse.tsv import Shape
 from zeek_bridge.logs.schema import Details, FlowBatch, stacked
 
-__all__ = ["ConnParser", "conform", "conform_details", "kind_of", "kinds_in"]
+__all__ = ["ConnParser", "ZeekParser", "bare_records", "conform", "conform_details", "kind_of", "kinds_in"]
 
+_ALL = tuple(KINDS.values())
 _FEW_PARTS = 4
 _PEEK_BYTES = 4096
 _SCOPE_SEPARATOR = re.compile(rb'"(?:id|certificate)([!#-/:-@^_|~]{1,3})(?:orig_h|subject)"')
 
 
 class ConnParser:
-    """Turns whole lines into flows and their details. It remembers the last TSV header."""
+    """Turns whole lines into flows and their details."""
 
     def __init__(self, sensor: str = "") -> None:
-        self._sensor = sensor
-        self._header = Header()
-        self._complaints = Complaints()
-        self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
-        self._bad_lines = 0
+        self._skipped = Skipped()
+        self._zeek = ZeekParser(_ALL, sensor, self._skipped)
 
     def parse(self, *blocks: bytes) -> FlowBatch:
-        """Several blocks make one batch, at the cost of one. Logs of other kinds are passed over."""
-        self._bad_lines = 0
+        """Several blocks make one batch, at the cost of one."""
+        rows = self._zeek.parse(blocks)
+        flows, hits = rows.pop(CONN.name), rows.pop(INTEL.name).drop_nulls("signature_id")
+        bad_lines, cause = self._skipped.take()
+        return FlowBatch(flows, Details(**rows), hits, bad_lines=bad_lines, bad_because=cause)
+
+
+class ZeekParser:
+    """Reads the logs of some kinds, and passes over others. It remembers the last TSV header."""
+
+    def __init__(self, kinds: tuple[LogKind, ...], sensor: str, skipped: Skipped) -> None:
+        self._kinds = kinds
+        self._sensor = sensor
+        self._skipped = skipped
+        self._header = Header()
+        self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def parse(self, blocks: Sequence[bytes]) -> dict[str, pl.DataFrame]:
+        """The rows of each kind, by its name."""
         self._frames.clear()
         # Blocks of different logs come in turns, and each stretch of one log is a pass with a fixed cost.
         sections = sorted(self._sections(blocks), key=lambda section: section[0].name)
@@ -50,11 +66,12 @@ class ConnParser:
                 self._tsv(kind, parts, header)
             else:
                 self._json(kind, parts)
-        rows = {log: stacked(self._frames.pop(log)).rechunk() for log in list(self._frames)}
-        flows = rows.pop(CONN.name) if CONN.name in rows else CONN.schema.to_frame()
-        return FlowBatch(flows, Details(**rows), bad_lines=self._bad_lines)
+        return {
+            kind.name: stacked(self._frames.pop(kind.name, None) or [kind.schema.to_frame()]).rechunk()
+            for kind in self._kinds
+        }
 
-    def _sections(self, blocks: tuple[bytes, ...]) -> Iterator[tuple[LogKind, Header | None, bytes]]:
+    def _sections(self, blocks: Sequence[bytes]) -> Iterator[tuple[LogKind, Header | None, bytes]]:
         """Stretches of TSV with their kind and header, and stretches of JSON with their likeliest kind."""
         for block in blocks:
             for header, span in self._header.sections(block):
@@ -62,42 +79,38 @@ class ConnParser:
                 if not (rows := block[span]):
                     continue
                 if not header.fields or (b"\t" not in rows and b'{"' in rows):
-                    yield next(kinds_in(rows[:_PEEK_BYTES]), CONN), None, rows
-                elif kind := kind_of(header):
+                    rows = bare_records(rows)
+                    yield next(kinds_in(rows[:_PEEK_BYTES], self._kinds), self._kinds[0]), None, rows
+                elif kind := kind_of(header, self._kinds):
                     yield kind, header, rows
-
-    def _skip(self, kind: LogKind, lines: pl.Series) -> None:
-        if count := len(lines):
-            self._bad_lines += count
-            # The rest of an http row may hold a password.
-            example = lines[0] if kind is CONN else re.split("[/?]", lines[0])[0][:80]
-            self._complaints.warn(f"Skipped {count} bad line(s) of a {kind.name} log, such as", example)
 
     def _tsv(self, kind: LogKind, parts: list[bytes], header: Header) -> None:
         if header.separator != b"\t":
-            parts = [rows.replace(header.separator, b"\t") for rows in parts]
+            parts = [with_tabs(rows, header.separator) for rows in parts]
         unset = header.unset_field.decode(errors="replace"), header.empty_field.decode(errors="replace")
         shape = Shape(len(header.fields), may_end_empty=not all(unset))
         table = Table(parts, shape, _tsv_columns(kind, header))
         frame = table.frame
         if any(b"\\" in rows for rows in parts):  # TSV doubles each backslash.
             frame = frame.with_columns(pl.col(pl.String).str.replace_all("\\\\", "\\", literal=True))
-        rows, usable = convert(frame, self._sensor, unset, kind)
+        rows, usable = convert(frame, self._sensor, (unset[0], unset[1] or "(empty)"), kind)
         if not usable.all():
-            self._skip(kind, table.lines().filter(~usable))
+            self._skip_unusable(kind, rows.filter(~usable), table.lines().filter(~usable))
             rows = rows.filter(usable)
         self._frames[kind.name].append(rows)
         # Lines that are not rows are blank, JSON from a second writer, or bad.
         if len(strays := table.strays()):
             is_json = strays.str.starts_with("{")
-            self._skip(kind, strays.filter(~is_json & (strays != "")))
+            if len(bad := strays.filter(~is_json & (strays != ""))):
+                cause = f"they do not have the {shape.width} fields of the {kind.name} log's header"
+                self._skipped.add(len(bad), cause, bad[0])
             if is_json.any():
                 self._json(kind, [joined(strays.filter(is_json))])
 
     def _json(self, likeliest: LogKind, parts: list[bytes]) -> None:
         """Most streams hold one log. The lines that prove to be of another are read a second time."""
-        others = self._records(likeliest, list(map(one_record_a_line, parts)))
-        for kind in KINDS.values():
+        others = self._records(likeliest, parts)
+        for kind in self._kinds:
             if len(others) and kind is not likeliest:
                 is_candidate = others.str.contains(_telltale_key(kind).pattern.decode())
                 if is_candidate.any():
@@ -111,17 +124,29 @@ class ConnParser:
         records = Records(parts, _json_layout(kind, scope[1].decode() if scope else ".", iso=is_iso))
         rows, usable = convert(records.frame, self._sensor, kind=kind)
         is_of_kind = _is_of(kind, records.frame)
-        self._skip(kind, records.broken)
-        self._skip(kind, records.lines(is_of_kind & ~usable))
+        if len(broken := records.broken):
+            self._skipped.add(len(broken), why_broken(broken), broken[0])
+        if (is_bad := is_of_kind & ~usable).any():
+            self._skip_unusable(kind, rows.filter(is_bad), records.lines(is_bad))
         self._frames[kind.name].append(rows.filter(is_of_kind & usable))
         return records.lines(~is_of_kind)
 
+    def _skip_unusable(self, kind: LogKind, rows: pl.DataFrame, lines: pl.Series) -> None:
+        column = next((name for name in kind.required if rows[name][0] is None), "ts")
+        cause = f"the {kind.name} log's {kind.fields_of(column)[0]} is missing or impossible in them"
+        self._skipped.add(len(rows), cause, lines[0])
+
+
+def bare_records(block: bytes) -> bytes:
+    """Zeek's JSON, one record a line. A tag that names the log, as in `{"dns": {...}}`, is left on."""
+    return unwrapped(block, "ts", (*KINDS, *LOOKALIKE_LOGS))
+
 
 @lru_cache(maxsize=64)
-def kind_of(header: Header) -> LogKind | None:
+def kind_of(header: Header, kinds: tuple[LogKind, ...] = _ALL) -> LogKind | None:
     """The kind of log that a TSV header describes, if it is one that can be read."""
     path, fields = header.path.decode(errors="replace"), header.names
-    for kind in KINDS.values():
+    for kind in kinds:
         columns = kind.columns_in(fields)
         is_named = path == kind.name and kind is not CONN  # A flow needs some counts or states.
         has_telltale = not columns.keys().isdisjoint(kind.telltales) and path not in _others_than(kind)
@@ -134,9 +159,9 @@ def kind_of(header: Header) -> LogKind | None:
     return None
 
 
-def kinds_in(text: bytes) -> Iterator[LogKind]:
+def kinds_in(text: bytes, kinds: tuple[LogKind, ...] = _ALL) -> Iterator[LogKind]:
     """The kinds of log whose keys show in some JSON."""
-    return (kind for kind in KINDS.values() if _telltale_key(kind).search(text))
+    return (kind for kind in kinds if _telltale_key(kind).search(text))
 
 
 def _others_than(kind: LogKind) -> list[str]:
@@ -160,7 +185,8 @@ def _tsv_columns(kind: LogKind, header: Header) -> dict[str, Column]:
 def _json_layout(kind: LogKind, scope: str, *, iso: bool) -> Layout:
     def paths(column: str) -> list[Path]:
         keys = {field.replace(".", each) for field in kind.fields_of(column) for each in (scope, ".", "_")}
-        return [(*tag, key) for key in keys for tag in ((), (kind.name,))]
+        nested = {tuple(field.split(".")) for field in kind.fields_of(column)}
+        return [(*tag, *path) for path in nested | {(key,) for key in keys} for tag in ((), (kind.name,))]
 
     # Where a column seldom holds plain numbers, asking for text saves reading it twice.
     texts = {"duration", "ts"} if iso else {"duration"}

@@ -1,21 +1,29 @@
 """Parses Suricata's EVE log: its alerts, and the signs that Suricata was running."""
 
 import json
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from socket import AF_INET6, inet_ntop, inet_pton
 from typing import Any
 
 import polars as pl
 
-from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.complaints import Skipped
+from zeek_bridge.logs.kinds import CORELIGHT
 from zeek_bridge.logs.parse.columns import number_in
+from zeek_bridge.logs.parse.conn import ZeekParser
+from zeek_bridge.logs.parse.envelopes import unwrapped
 from zeek_bridge.logs.parse.jsonl import Path
-from zeek_bridge.logs.parse.lines import joined, one_record_a_line, split_lines
-from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted
+from zeek_bridge.logs.parse.lines import joined, split_lines
+from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted, why_broken
 from zeek_bridge.logs.parse.times import iso_seconds
 from zeek_bridge.logs.schema import (
     ACTIVITY,
     ALERTS,
+    DEFAULT_SEVERITY,
     ICMP,
     ICMP6,
     MAX_TEXT_BYTES,
@@ -23,6 +31,7 @@ from zeek_bridge.logs.schema import (
     UDP,
     UNKNOWN_PROTOCOL,
     EveBatch,
+    stacked,
 )
 
 # Our incidents and exported rules. Learning from them would be learning from our own verdicts.
@@ -62,18 +71,22 @@ _COLUMNS: dict[Path, dict[str, Any]] = {
         "severity": pl.UInt8,
     },
 }
-_WANTED = {
+WANTED = {
     **{
         key: Wanted(dtype(), [(*parent, key)])
         for parent in _COLUMNS
         for key, dtype in _COLUMNS[parent].items()
     },
     "metadata": Wanted(VERBATIM, [("alert", "metadata")]),  # Its keys are the rule writer's choice.
+    "vlan": Wanted(VERBATIM, [("vlan",)]),
+    "flow_start": Wanted(pl.String(), [("flow", "start")]),
+    "xff": Wanted(pl.String(), [("http", "xff")]),
     "uptime": Wanted(pl.Int64(), [("stats", "uptime")]),
     **{key: Wanted(pl.Int64(), [("stats", "capture", key)]) for key in _PACKETS + _DROPS},
 }
 _OPENING = '{"timestamp":"'
-_DEFAULT_SEVERITY = 3
+_PEEK_BYTES = 4096
+_ZEEK_STYLE = re.compile(rb'#fields|"_path": ?"|alert[._]signature_id')
 
 _TYPE = pl.col("event_type")
 _SIGNATURE_ID = pl.col("signature_id")
@@ -98,36 +111,50 @@ _IS_WORTH_DECODING = (
 class EveParser:
     """Turns whole lines into alerts and activity. Our own output is passed over."""
 
-    def __init__(self, sensor: str = "") -> None:
+    def __init__(self, sensor: str = "", wanted: Mapping[str, Wanted] = WANTED) -> None:
         name = pl.lit(sensor, pl.String).alias("sensor")
-        self._layout = Layout(_WANTED)
-        self._protocol = _protocol()
+        self.skipped = Skipped()
+        self._wanted, self._layout = wanted, Layout(wanted)
+        self._corelight = ZeekParser((CORELIGHT,), sensor, self.skipped)
         self._alert_columns = [name, *_alert_columns()]
         self._report_columns = [name, *_report_columns()]
         self._minute_columns = [name, *_minute_columns()]
-        self._complaints = Complaints()
 
     def parse(self, *blocks: bytes) -> EveBatch:
         """Several blocks make one batch, at the cost of one."""
-        records = Records([_worth_decoding(one_record_a_line(block)) for block in blocks], self._layout)
-        events = records.frame.select_seq(map(_as_wanted, records.frame))
-        events = events.with_columns(ts=iso_seconds(events["timestamp"]))
-        is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
+        _, batch = self.parse_all(blocks, _worth_decoding)
+        bad_lines, cause = self.skipped.take()
+        return replace(batch, bad_lines=bad_lines, bad_because=cause)
 
-        bad = pl.concat([records.broken, records.lines(is_theirs & ~usable)])
-        if count := len(bad):
-            self._complaints.warn(f"Skipped {count} bad line(s) of an EVE log, such as", bad[0])
+    def parse_all(
+        self, blocks: Sequence[bytes], sift: Callable[[bytes], bytes] = lambda block: block
+    ) -> tuple[pl.DataFrame, EveBatch]:
+        """Also gives every event, in the wanted columns and `ts`. Bad lines are left in `skipped`."""
+        zeek_style = [block for block in blocks if _is_zeek_style(block)]
+        parts = [sift(bare_events(block)) for block in blocks if not _is_zeek_style(block)]
+        records = Records(parts, self._layout)
+        events = records.frame.select_seq(
+            _typed(found, self._wanted[found.name].dtype) for found in records.frame
+        )
+        events = events.with_columns(ts=iso_seconds(events["timestamp"]), vlan=_outer_tag(events["vlan"]))
+        is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
+        if len(broken := records.broken):
+            self.skipped.add(len(broken), why_broken(broken), broken[0])
+        if len(bad := records.lines(is_theirs & ~usable)):
+            self.skipped.add(len(bad), "their timestamp or signature_id is missing or impossible", bad[0])
         events = events.filter(is_theirs & usable)
-        return EveBatch(self._alerts(events.filter(_IS_ALERT)), self._activity(events), bad_lines=count)
+        alerts = self._alerts(events.select_seq(*WANTED, "ts").filter(_IS_ALERT))
+        if zeek_style:
+            theirs = self._corelight.parse(zeek_style)[CORELIGHT.name].filter(~_HAS_OUR_SIGNATURE)
+            alerts = stacked([alerts, theirs])
+        return events, EveBatch(alerts, self._activity(events))
 
     def _alerts(self, records: pl.DataFrame) -> pl.DataFrame:
         if records.is_empty():
             return ALERTS.to_frame()
-        alerts = records.with_columns(self._protocol).select(self._alert_columns)
+        alerts = endpoints(records).select(self._alert_columns)
         return alerts.with_columns(
-            _shorten_ipv6(alerts["src_ip"]),
-            _shorten_ipv6(alerts["dest_ip"]),
-            _metadata(alerts["metadata"]),
+            _metadata(alerts["metadata"]), iso_seconds(alerts["flow_start"]).alias("flow_start")
         )
 
     def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -136,14 +163,36 @@ class EveParser:
         return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
 
 
+def bare_events(block: bytes) -> bytes:
+    return unwrapped(block, "event_type")
+
+
+def _is_zeek_style(block: bytes) -> bool:
+    """Whether a block is from Corelight, which logs Suricata's alerts as it does Zeek's records."""
+    return bool(_ZEEK_STYLE.search(block, 0, _PEEK_BYTES)) and b'"event_type' not in block
+
+
+def endpoints(events: pl.DataFrame) -> pl.DataFrame:
+    """With the addresses, ports and protocol spelled as Zeek would."""
+    events = events.with_columns_seq(_protocol()).with_columns_seq(_ports())
+    return events.with_columns(_shorten_ipv6(events["src_ip"]), _shorten_ipv6(events["dest_ip"]))
+
+
 def _worth_decoding(block: bytes) -> bytes:
     lines = split_lines(block).to_frame()
     worth = lines.select((pl.col("line") != "") & _IS_WORTH_DECODING).to_series()
     return block if worth.all() else joined(lines.to_series().filter(worth))
 
 
-def _as_wanted(found: pl.Series) -> pl.Expr:
-    column, wanted = pl.col(found.name), _WANTED[found.name].dtype
+def _outer_tag(lists: pl.Series) -> pl.Series:
+    distinct = lists.unique()
+    return lists.replace_strict(distinct, distinct.str.extract(r"(\d+)"), return_dtype=pl.String).cast(
+        pl.UInt16, strict=False
+    )
+
+
+def _typed(found: pl.Series, wanted: pl.DataType) -> pl.Expr:
+    column = pl.col(found.name)
     if not wanted.is_numeric():
         return pl.when(column != "").then(column)
     return number_in(column, wanted) if found.dtype == pl.String else column.cast(wanted, strict=False)
@@ -163,6 +212,7 @@ def _report_columns() -> list[pl.Expr]:
     return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
 
+@cache
 def _protocol() -> pl.Expr:
     name = pl.col("proto").str.to_uppercase()
     return pl.coalesce(
@@ -172,7 +222,8 @@ def _protocol() -> pl.Expr:
     )
 
 
-def _alert_columns() -> list[pl.Expr]:
+@cache
+def _ports() -> list[pl.Expr]:
     proto, icmp_type = pl.col("proto"), pl.col("icmp_type")
     partner = (proto.cast(pl.Int32) * 256 + icmp_type).replace_strict(
         _ICMP_PARTNERS, default=pl.col("icmp_code"), return_dtype=pl.UInt8
@@ -183,17 +234,21 @@ def _alert_columns() -> list[pl.Expr]:
         number = pl.when(proto.is_in([ICMP, ICMP6])).then(of_icmp).when(proto.is_in([TCP, UDP])).then(name)
         return number.fill_null(0).cast(pl.UInt16).alias(name)
 
+    return [port("src_port", icmp_type), port("dest_port", partner)]
+
+
+def _alert_columns() -> list[pl.Expr]:
     return [
         pl.col("ts"),
         pl.col("src_ip").str.head(MAX_TEXT_BYTES),
-        port("src_port", icmp_type),
+        pl.col("src_port"),
         pl.col("dest_ip").str.head(MAX_TEXT_BYTES),
-        port("dest_port", partner),
-        proto,
-        pl.col("signature_id"),
+        pl.col("dest_port", "proto", "signature_id"),
         pl.col("signature", "category").fill_null("").str.head(MAX_TEXT_BYTES),
-        pl.col("severity").fill_null(_DEFAULT_SEVERITY),
+        pl.col("severity").fill_null(DEFAULT_SEVERITY),
         pl.col("metadata").fill_null("{}"),
+        pl.col("vlan", "flow_start"),
+        pl.col("xff").str.head(MAX_TEXT_BYTES),
     ]
 
 

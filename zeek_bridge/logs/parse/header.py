@@ -9,7 +9,8 @@ MAX_LINE_BYTES = 16_384
 
 _DIRECTIVE = re.compile(rb"^#(separator|unset_field|empty_field|path|fields)([^\r\n]*)", re.MULTILINE)
 _END_OF_COMMENTS = re.compile(rb"\n(?!#)|\Z")
-_BARE_NAMES = re.compile(rb"(?:[\w.]+\t)*ts\tuid\t[\w.:\t-]+(?=\r?\n)")  # Zeek's `tsv=T` writes only this.
+# A first line of names, as in CSV or with Zeek's `tsv=T`. The group is their separator.
+_BARE_NAMES = re.compile(rb'(?:"?[\w.:@ -]*"?[\t,;])*?"?ts"?([\t,;])[\w.:@ "\t,;-]+(?=\r?\n)')
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ class Header:
         """Each stretch of rows between header lines, with its header. Stretches may be empty."""
         header, start = self, len(BOM_UTF8) if block.startswith(BOM_UTF8) else 0
         if names := _BARE_NAMES.match(block, start, MAX_LINE_BYTES):
-            header, start = Header(fields=tuple(names[0].split(b"\t"))), block.index(b"\n", start) + 1
+            fields = tuple(name.strip(b'" ') for name in names[0].split(names[1]))
+            # In CSV, an empty cell stands for an unset field.
+            header = Header(names[1], empty_field=b"(empty)" * (names[1] == b"\t"), fields=fields)
+            start = block.index(b"\n", start) + 1
         while (comment := _next_comment(block, start)) >= 0:
             yield header, slice(start, comment)
             end = _END_OF_COMMENTS.search(block, comment)

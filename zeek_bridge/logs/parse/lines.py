@@ -1,5 +1,6 @@
 """Turns blocks of text into lines."""
 
+import csv
 import json
 import re
 from contextlib import suppress
@@ -22,7 +23,21 @@ def split_lines(block: bytes) -> pl.Series:
 
 
 def joined(lines: pl.Series) -> bytes:
-    return lines.str.join("\n").cast(pl.Binary).item()
+    text: bytes = lines.str.join("\n").cast(pl.Binary).item()
+    return text
+
+
+def with_tabs(rows: bytes, separator: bytes) -> bytes:
+    """Rows with tabs between their fields. Zeek quotes nothing, but the tools that write CSV do."""
+    if separator not in (b",", b";") or b'"' not in rows:
+        return rows.replace(separator, b"\t")
+
+    def tabbed(line: str) -> str:
+        with suppress(csv.Error):
+            return "\t".join(next(csv.reader([line], delimiter=separator.decode()), ()))
+        return line
+
+    return "\n".join(map(tabbed, rows.decode(errors="replace").split("\n"))).encode()
 
 
 def one_record_a_line(block: bytes) -> bytes:

@@ -1,10 +1,21 @@
 """What each kind of Zeek log needs beyond the typing of its fields. `logs/kinds.py` lists the kinds."""
 
+import zlib
 from collections.abc import Callable
 
 import polars as pl
 
-from zeek_bridge.logs.schema import ICMP, ICMP6, MAX_TEXT_BYTES, TCP, UDP, UNKNOWN_PROTOCOL
+from zeek_bridge.logs.schema import (
+    DEFAULT_SEVERITY,
+    FIRST_INTEL_ID,
+    ICMP,
+    ICMP6,
+    MAX_TEXT_BYTES,
+    OWN_INTEL_SOURCE,
+    TCP,
+    UDP,
+    UNKNOWN_PROTOCOL,
+)
 
 _PROTOCOL = pl.coalesce(
     pl.col("ip_proto"),
@@ -62,6 +73,42 @@ def http(rows: pl.DataFrame) -> pl.DataFrame:
 
 def x509(rows: pl.DataFrame) -> pl.DataFrame:
     return rows
+
+
+def intel(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each hit as an alert, with one signature for each feed. A hit on only our own exports gets none."""
+    feeds = pl.col("sources").str.split(",").list.filter(pl.element() != OWN_INTEL_SOURCE).list.sort()
+    rows = rows.with_columns(
+        without_values(rows["indicator"].str.replace("^[^/]*@", "")).str.head(MAX_TEXT_BYTES).fill_null(""),
+        pl.col("indicator_type", "where").str.head(64).fill_null("?"),
+        source=feeds.list.join(",").str.head(MAX_TEXT_BYTES).fill_null("an unnamed feed"),
+    )
+    ids = {feed: FIRST_INTEL_ID + zlib.crc32(feed.encode()) for feed in rows["source"].unique() if feed}
+    facts = ("source", "indicator", "indicator_type", "where")
+    return rows.with_columns(
+        # The log names no protocol. Zeek tests addresses only on TCP, and names mostly in DNS over UDP.
+        proto=pl.when(pl.col("where").str.starts_with("DNS::")).then(UDP).otherwise(TCP).cast(pl.UInt8),
+        signature_id=pl.col("source").replace_strict(ids, default=None, return_dtype=pl.Int64),
+        signature=pl.format("ZEEK INTEL {} in {}, listed by {}", "indicator_type", "where", "source"),
+        category=pl.lit(""),
+        severity=pl.lit(2, pl.UInt8),
+        metadata=pl.concat_list(f"{fact}=" + pl.col(fact) for fact in facts),
+    )
+
+
+def corelight(rows: pl.DataFrame) -> pl.DataFrame:
+    """The log may name no protocol. Then the usual services over UDP count as that, and the rest as TCP."""
+    is_udp = pl.col("dest_port").is_in([53, 67, 69, 123, 137, 161, 1900, 5353]) | (
+        pl.col("service") == "quic"
+    )
+    is_udp = pl.coalesce(pl.col("proto").str.to_lowercase() == "udp", is_udp)
+    pairs = pl.col("metadata").str.head(8 * MAX_TEXT_BYTES).str.replace_all("(^|,)([^:,]*):", "$1$2=")
+    return rows.with_columns(
+        pl.col("signature", "category").fill_null(""),
+        pl.col("severity").fill_null(DEFAULT_SEVERITY),
+        pairs.str.split(",").fill_null([]),
+        proto=pl.when(is_udp).then(UDP).otherwise(TCP).cast(pl.UInt8),
+    )
 
 
 def without_values(uris: pl.Series) -> pl.Series:

@@ -10,6 +10,7 @@ from zeek_bridge.logs.parse.lines import joined, split_lines
 from zeek_bridge.logs.parse.table import Column, Table
 
 VERBATIM = pl.Binary()  # The type for a text that is to stay JSON.
+_LEAST_LINE_LIMIT = 400  # In bytes. The lowest limit that syslog allows is a little above this.
 
 # After a crash, a writer appends its next record to the line that it had half written.
 _LAST_RECORD = r'^.*\{.*(\{"(?:timestamp|ts|_path)":.*)$'
@@ -45,6 +46,16 @@ class Records:
     def lines(self, rows: pl.Series) -> pl.Series:
         """The lines of the rows that are marked."""
         return self._table.lines().filter(rows) if rows.any() else self.broken.clear()
+
+
+def why_broken(lines: pl.Series) -> str:
+    """What is wrong with lines that should have been JSON."""
+    sizes = lines.str.len_bytes()
+    if not lines.str.contains("{", literal=True).any():
+        return "they are not JSON"
+    if len(lines) > 1 and sizes[0] >= _LEAST_LINE_LIMIT and 2 * (sizes == sizes[0]).sum() > len(lines):
+        return f"they are cut off at {sizes[0]:,} bytes, as by syslog's limit on the size of a message"
+    return "they are cut short or are not valid JSON"
 
 
 def _unless_blank(lines: pl.Series) -> pl.Series:

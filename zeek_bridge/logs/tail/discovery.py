@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
@@ -20,9 +21,23 @@ ACTIVE_FOLDERS = 32  # How many of the most recently changed folders each poll l
 MAX_DEPTH = 32
 MTIME_RESOLUTION_NS = 2_000_000_000  # A folder can change again this soon and keep its modification time.
 
+_SENSOR = "?sensor="
 _TWIN_PREFIX = "json_streaming_"  # That package writes every record a second time, beside the usual log.
 _DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 _ANY_NAME = re.compile("")
+
+
+def by_sensor(patterns: Sequence[str], default: str = "") -> dict[str, list[str]]:
+    """The patterns of each sensor. One that ends in `?sensor=NAME` names its own."""
+    grouped: dict[str, list[str]] = {}
+    for pattern in patterns:
+        path, _, name = pattern.partition(_SENSOR)
+        grouped.setdefault(unquote(name) or default, []).append(path)
+    return grouped
+
+
+def without_sensor(pattern: str) -> str:
+    return pattern.partition(_SENSOR)[0]
 
 
 def is_glob(pattern: str) -> bool:
@@ -191,6 +206,7 @@ class Discovery:
 
 
 def is_pipe(pattern: str) -> bool:
+    pattern = without_sensor(pattern)
     try:
         return pattern == STDIN or stat.S_ISFIFO(Path(pattern).stat().st_mode)
     except OSError:

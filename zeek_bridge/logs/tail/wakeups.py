@@ -9,7 +9,7 @@ from typing import Self
 from watchdog import events
 from watchdog.observers import Observer
 
-from zeek_bridge.logs.tail.discovery import STDIN, fixed_folder
+from zeek_bridge.logs.tail.discovery import STDIN, fixed_folder, without_sensor
 
 POLL_S = 0.25  # Notifications stop when ZeekControl moves its spool, and never come from network mounts.
 REST_S = 5  # A busy log notifies of every line, which would cost a core. So after each change, only poll.
@@ -25,7 +25,7 @@ class Wakeups(events.FileSystemEventHandler):
     """A context in which `wait` returns soon after any of the patterns' folders changes."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = [pattern for pattern in patterns if pattern != STDIN]
+        self._patterns = [pattern for pattern in map(without_sensor, patterns) if pattern != STDIN]
         self._observer = Observer()
         self._woken = threading.Event()
         self._watch_again_at: float | None = None
