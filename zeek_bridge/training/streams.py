@@ -1,7 +1,7 @@
 """river's stream learners. Nothing else in the package knows river."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -131,3 +131,16 @@ def export_bayes(tree: Any) -> list[NDArray[np.float64] | None]:
 def _class_order(tree: Any) -> list[int]:
     """river numbers the classes as it meets them."""
     return [1, 0] if tree._native_adapter.classes[0] else [0, 1]
+
+
+def learn_linear(
+    weights: dict[str, float], intercept: float, rows: Iterable[tuple[Iterable[str], bool]]
+) -> tuple[dict[str, float], float]:
+    """Logistic regression on yes-or-no features by name. Its weights are all that it has to go on from."""
+    from river import linear_model, optim
+
+    learner = linear_model.LogisticRegression(optim.SGD(0.2), l2=0.001, intercept_init=intercept)
+    learner._weights.update(weights)  # river shows them only as a copy.
+    for features, label in rows:
+        learner.learn_one(dict.fromkeys(sorted(features), 1.0), label)
+    return {str(name): weight for name, weight in learner.weights.items()}, learner.intercept
