@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 
 from zeek_bridge.errors import UserError
 
+DEFAULT_METHOD = "alert-rate"
 PREFIX = "ZEEK_BRIDGE_"
 SYSTEM_FILE = Path("/etc/zeek-bridge/settings.toml")
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) *([a-z]*)")
@@ -90,7 +91,7 @@ class Settings(BaseSettings):
     syslog: str | None = Field(
         None, description="Also send incidents to syslog: a socket such as /dev/log, or HOST[:PORT] for UDP"
     )
-    method: str = Field("alert-rate", description="The way of learning")
+    method: str = Field(DEFAULT_METHOD, description="The way of learning")
     metrics_port: int | None = Field(
         None, ge=1, le=65535, description="The port on which `run` serves Prometheus metrics"
     )

@@ -26,6 +26,8 @@ class Channel:
     tls: dict[str, Any] = field(default_factory=dict)
     http: dict[str, Any] = field(default_factory=dict)
     traits: dict[str, str] = field(default_factory=dict)  # By kind, such as {"URL shape": "POST /a/9.php"}.
+    keys: dict[str, int] = field(default_factory=dict)  # By which those traits are compared.
+    signs: list[str] = field(default_factory=list)  # Names from `signs.SIGNS`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +70,7 @@ class Finding:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        nested = {
+        nested: dict[str, Any] = {
             "channel": Channel(**stored["channel"]),
             "like": stored["like"] and Likeness(**stored["like"]),
             "alerts": [Alert(**alert) for alert in stored["alerts"]],

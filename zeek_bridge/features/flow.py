@@ -95,6 +95,10 @@ def _arrays(says_local: bool) -> list[pl.Expr]:
     return [derived.get(name, pl.col(name)).alias(name) for name in names]
 
 
+def is_private(addresses: pl.Series) -> NDArray[np.bool_]:
+    return addresses.str.contains(_PRIVATE).to_numpy()
+
+
 class TextFlags:
     """Fills in the yes-or-no features, matching patterns once for each distinct combination of texts."""
 

@@ -1,6 +1,6 @@
 """A model version: a list of stages, each of which may change the verdicts of those before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from zeek_bridge.features.keys import Keys
 from zeek_bridge.features.table import Codes
 from zeek_bridge.model.imported import ImportedMember, ImportedVote
+from zeek_bridge.model.lessons import Lessons
 from zeek_bridge.model.stage import Judgement, Stage
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.model.vote import PoolVote
@@ -28,6 +29,7 @@ class Model:
     checks: tuple[Stage, ...] = ()  # They follow the vote, in this order.
     imported: tuple[ImportedMember, ...] = ()  # They pass from each version to the next.
     version: int = 0
+    lessons: Lessons = field(default_factory=Lessons)  # For judging channels, which a sensor does.
 
     @classmethod
     def of_imported(cls, imported: tuple[ImportedMember, ...]) -> "Model":

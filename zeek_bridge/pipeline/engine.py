@@ -94,6 +94,12 @@ class Engine:
             self._collect(sensor)
             yield stretch.flows, scores
 
+    def settle(self) -> None:
+        """For the end of finished logs, after which no flow will move a clock."""
+        for sensor in self._sensors.values():
+            sensor.settle(self.trainer.model())
+            self._collect(sensor)
+
     def update(self, *, afresh: bool = False, always: bool = False) -> Callable[[], Update]:
         """Starts learning from what is due by now. The returned function waits for the outcome."""
         for sensor in self._sensors.values():

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.labels.outages import Span
 from zeek_bridge.model.version import KEPT_VERSIONS, Model
@@ -18,6 +19,8 @@ class NewEvidence:
 
     sample: list[pl.DataFrame] = field(default_factory=list)  # SAMPLE.
     hits: list[pl.DataFrame] = field(default_factory=list)  # HITS.
+    channels: list[Labelled] = field(default_factory=list)
+    ordinary: list[int] = field(default_factory=list)  # The signs of the latest channels, once a period.
 
     def add_to(self, buffer: EvidenceBuffer) -> None:
         for rows in self.sample:

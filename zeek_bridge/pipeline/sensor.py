@@ -15,9 +15,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.channels.findings import Finding
+from zeek_bridge.channels.watch import ChannelWatch, with_channels
 from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.evidence.tables import Sampler, as_hits
 from zeek_bridge.features.context import Context
+from zeek_bridge.features.flow import is_private
 from zeek_bridge.features.observer import Described, Describer, Observations, observe, rows_of
 from zeek_bridge.incidents.tracker import ALERTED, Tracker
 from zeek_bridge.labels.matching import Matcher, alert_ids
@@ -27,7 +30,7 @@ from zeek_bridge.logs.schema import FLOWS, Details, EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.records import NewEvidence, Period
-from zeek_bridge.settings import Settings
+from zeek_bridge.settings import DEFAULT_METHOD, Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
 
 MAX_PAUSE_S = 3600  # A longer silence in the logs ages evidence by no more than this, or one period.
@@ -44,6 +47,7 @@ class Shared:
     tracker: Tracker
     counts: Counter[str] = field(default_factory=Counter)
     meter: Meter = nullcontext
+    on_leads: Callable[[list[Finding]], object] = len  # Is told of every odd channel, convicted or not.
 
 
 class Stretch(NamedTuple):
@@ -63,6 +67,7 @@ class Sensor:
         self._matcher = Matcher(shared.counts)
         self._outages = Outages()
         self._sampler = Sampler()
+        self._channels = ChannelWatch(is_private)
         self._scored_until = -1.0  # Trails the clock, which moves a batch at a time.
         self._evidence = NewEvidence()
 
@@ -74,6 +79,7 @@ class Sensor:
             "matcher": self._matcher,
             "outages": self._outages,
             "sampler": self._sampler,
+            "channels": self._channels,
         }
 
     def saved(self) -> State:
@@ -98,6 +104,8 @@ class Sensor:
     def add_details(self, details: Details) -> None:
         """Takes rows of the other Zeek logs, which come no later than their flows."""
         self._shared.counts.update({f"{log}_read": len(rows) for log, rows in details.by_log().items()})
+        if self._judges_channels():
+            self._channels.add_details(details)
 
     def observe(self, described: Described) -> Observations:
         """Completes the flows' features from what this sensor has seen before."""
@@ -116,6 +124,7 @@ class Sensor:
         period_s, due = self._shared.settings.update_every, self._period_end()
         began = self._period_end(following.times[0]) - period_s
         self._sampler.restart()
+        self._evidence.ordinary = self._channels.ordinary_signs()
         self._matcher.expire(began)
         if due > began + 2 * period_s:  # The clock has jumped back.
             self._outages.rewind()
@@ -130,23 +139,35 @@ class Sensor:
         if is_new_period:
             self._admit_eve()
         scores = model.score(flows.features, flows.behaviour) if model else Scores.without_model(len(flows))
+        with shared.meter():
+            self._evidence.sample.append(self._sampler.pick(flows, scores.verdicts))
+        # The flows that only their channel convicts reach the tracker as its finding.
+        shared.tracker.add_flows(flows, scores, model.version if model else 0, times)
+        matches = self._matcher.add_flows(flows, scores.verdicts)
+        self._label(matches)
+        if self._judges_channels():
+            self._channels.use(model, shared.settings.sensitivity)
+            scores = with_channels(scores, self._channels.add_flows(flows, times, scores.verdicts, matches))
+            self._pass_on_judged()
         shared.counts.update(
             flows_read=len(flows),
             flows_attack=int(np.count_nonzero(scores.verdicts == ATTACK)),
             flows_rejected=int(np.count_nonzero(scores.verdicts == REJECTED)),
             flows_novel=int(np.count_nonzero(scores.novel)),
         )
-        with shared.meter():
-            self._evidence.sample.append(self._sampler.pick(flows, scores.verdicts))
-        shared.tracker.add_flows(flows, scores, model.version if model else 0, times)
-        self._label(self._matcher.add_flows(flows, scores.verdicts))
         return scores
+
+    def settle(self, model: Model | None) -> None:
+        """At the end of finished logs, judges the channels that were still waiting for their neighbours."""
+        self._channels.use(model, self._shared.settings.sensitivity)
+        self._channels.settle()
+        self._pass_on_judged()
 
     def match_late_alerts(self, sample: Callable[[], pl.DataFrame]) -> None:
         """Alerts that came long after their flows find only those in the SAMPLE, and weigh as those do."""
         if self._matcher.has_late_alerts():
             matches = self._matcher.match_sample(sample())
-            self._label(matches.drop("chance"), matches["chance"])
+            self._label_earlier_flows(matches.drop("chance"), matches["chance"])
 
     def take_evidence(self) -> NewEvidence:
         """What has been kept for learning since the last call. A checkpoint does not hold it."""
@@ -171,6 +192,7 @@ class Sensor:
 
     def limit_context(self, slots: int) -> None:
         self._context.limit(slots)
+        self._channels.limit(slots)
 
     def _period_end(self, time: float | None = None) -> float:
         """Of the period that holds this time, or else the flows scored last. Negative before any flow."""
@@ -183,7 +205,25 @@ class Sensor:
     def _admit_eve(self) -> None:
         """Takes in what is stamped before the end of this period."""
         self._outages.admit(self._period_end())
-        self._label(self._matcher.admit(self._period_end()))
+        self._label_earlier_flows(self._matcher.admit(self._period_end()))
+
+    def _judges_channels(self) -> bool:
+        """The papers' methods judge single flows only."""
+        return self._shared.settings.method == DEFAULT_METHOD
+
+    def _pass_on_judged(self) -> None:
+        judged = self._channels.take_judged()
+        self._evidence.channels += judged.labelled
+        if judged.attacks:
+            self._shared.tracker.add_findings(judged.attacks)
+        if leads := judged.attacks + judged.leads:
+            self._shared.on_leads(leads)
+
+    def _label_earlier_flows(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
+        self._label(matches, chance)
+        if self._judges_channels():
+            self._channels.add_alerts(matches)
+            self._pass_on_judged()
 
     def _label(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
         """Takes MATCHES, each with the `verdict` that its flow had on arrival."""

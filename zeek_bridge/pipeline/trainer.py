@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from math import inf
 
 import numpy as np
@@ -20,6 +20,7 @@ from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.evidence.tables import IS_DUE, MAX_HITS, MAX_SAMPLE, Evidence, as_hits
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.model.imported import ImportedMember, weights_of
+from zeek_bridge.model.lessons import Lesson, Lessons
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.learners import Learners
@@ -28,6 +29,7 @@ from zeek_bridge.pipeline.timeline import Timeline
 from zeek_bridge.settings import Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
 from zeek_bridge.training.imported.weighing import learn_beside
+from zeek_bridge.training.lesson_book import LessonBook, learn_lessons
 from zeek_bridge.training.method import Guidance, Map, Outcome, TrainingRequest
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class Trainer:
         self._buffer = EvidenceBuffer()
         self._learners = Learners(settings.method)
         self._timeline = Timeline()
+        self._book = LessonBook()
         self._progress = Progress()
         self._model: Model | None = None
         self._latest_version = 0
@@ -70,7 +73,12 @@ class Trainer:
 
     def _parts(self) -> dict[str, Stateful]:
         """What a checkpoint keeps, besides a few numbers."""
-        return {"evidence": self._buffer, "learners": self._learners, "timeline": self._timeline}
+        return {
+            "evidence": self._buffer,
+            "learners": self._learners,
+            "timeline": self._timeline,
+            "lessons": self._book,
+        }
 
     def saved(self) -> State:
         """Versions are stored apart: after `restore`, `resume` with the one that `model_version` names."""
@@ -94,6 +102,8 @@ class Trainer:
 
     def add(self, new: NewEvidence) -> None:
         new.add_to(self._buffer)
+        self._book.add(new.channels)
+        self._book.ordinary = new.ordinary or self._book.ordinary
 
     def add_late_labels(self, matches: pl.DataFrame, chance: pl.Series | float = 1.0) -> None:
         """Takes MATCHES made elsewhere, as by a re-scan. They are due at once."""
@@ -107,9 +117,11 @@ class Trainer:
         self._settle()
         traffic_s, horizon = self._timeline.advance(periods), pl.lit(-inf)
         latest = {period.sensor: period for period in periods}.values()
-        for period in latest:
-            until = inf if period.jumped_back else period.end - self.settings.label_delay
-            horizon = pl.when(sensor=period.sensor).then(until).otherwise(horizon)
+        delay_s = self.settings.label_delay
+        horizons = {period.sensor: inf if period.jumped_back else period.end - delay_s for period in latest}
+        for sensor, until in horizons.items():
+            horizon = pl.when(sensor=sensor).then(until).otherwise(horizon)
+        self._book.mature(horizons, traffic_s, self.settings.keep_evidence)
 
         def unwatched(flows: pl.DataFrame) -> NDArray[np.bool_]:
             return np.asarray(np.any([period.unwatched(flows) for period in latest], axis=0))
@@ -122,9 +134,18 @@ class Trainer:
         """Removes evidence, and any model that rested on its hits. Returns how many rows of each went."""
         self._settle()
         labels, sampled = self._buffer.remove(hits, sample)
-        if labels:
+        lessons = self._book.forget(hits)
+        if labels or lessons:
             self._drop_model()
-        return labels, sampled
+        return max(labels, lessons), sampled
+
+    def captures(self) -> dict[str, list[Lesson]]:
+        """The lessons that were taught from elsewhere, by the name of their capture."""
+        return self._book.captures()
+
+    def put_capture(self, name: str, lessons: Sequence[Lesson]) -> None:
+        """The next update takes these in place of any of that name. They never fade; none removes them."""
+        self._book.put_capture(name, lessons)
 
     def evidence(self) -> Evidence:
         """All that is kept, due or not."""
@@ -227,7 +248,10 @@ class Trainer:
         progress.rejected += int(np.sum(self.verdicts(new.sample) == REJECTED))
 
     def _has_news(self) -> bool:
-        return bool(self._progress.hits or self._progress.sample) or self._has_new_guidance()
+        return (
+            bool(self._progress.hits or self._progress.sample or self._book.has_news)
+            or self._has_new_guidance()
+        )
 
     def _has_new_guidance(self) -> bool:
         return self._progress.guidance != self.guidance.revision
@@ -242,6 +266,7 @@ class Trainer:
             return False
         return (
             self._has_new_guidance()
+            or self._book.has_news
             or progress.traffic_s >= STALE_S
             or progress.missed > MISSED_SHARE * min(len(evidence.hits), MAX_HITS)
             or progress.rejected > REJECTED_SHARE * min(len(evidence.sample), MAX_SAMPLE)
@@ -262,7 +287,12 @@ class Trainer:
         request = TrainingRequest(
             evidence, guidance.analyst_labels, current, fresh_s, sensitivity, self.map_members
         )
-        learning = self._worker.submit(self._learn, request, self.imported_members())
+        examples = self._book.examples(
+            guidance.ignored_flows | guidance.ignored_hits, getattr(guidance, "channels", ())
+        )
+        earlier = self._model.lessons if self._model and not afresh else Lessons()
+        lessons = partial(learn_lessons, earlier, examples, self._book.ordinary)
+        learning = self._worker.submit(self._learn, request, self.imported_members(), lessons, self._model)
 
         @cache
         def outcome() -> Update:
@@ -276,11 +306,27 @@ class Trainer:
         self._running = learning, outcome
         return outcome
 
-    def _learn(self, request: TrainingRequest, imported: tuple[ImportedMember, ...]) -> tuple[Outcome, float]:
-        if request.evidence.hits.is_empty() and request.analyst_labels.is_empty():
-            return Outcome(None, "no labels to learn from"), 0.0
-        method, started = self._learners.for_learning(), time.thread_time()
-        return learn_beside(imported, method, request), time.thread_time() - started
+    def _learn(
+        self,
+        request: TrainingRequest,
+        imported: tuple[ImportedMember, ...],
+        learn_channels: Callable[[], Lessons],
+        in_use: Model | None,
+    ) -> tuple[Outcome, float]:
+        """New lessons make a version even if the flow model stays as it is."""
+        outcome, started = Outcome(None, "no labels to learn from"), time.thread_time()
+        if len(request.evidence.hits) or len(request.analyst_labels):
+            method, started = self._learners.for_learning(), time.thread_time()
+            outcome = learn_beside(imported, method, request)
+        lessons, model = learn_channels(), outcome.model
+        if not model and lessons.examples != (in_use.lessons.examples if in_use else ()):
+            model, outcome = in_use or Model.of_imported(imported), replace(outcome, note="")
+        if model:
+            teachers = {each.signature_id: each.signature for each in lessons.examples if not each.capture}
+            outcome = replace(
+                outcome, model=replace(model, lessons=lessons), teachers=teachers | outcome.teachers
+            )
+        return outcome, time.thread_time() - started
 
     def _settle(self, *, wait: bool = True) -> None:
         if self._running:

@@ -44,6 +44,7 @@ def replay(
                 reported_at = time.monotonic()
         model = session.engine.trainer.model()
         added = counts - before
+        session.engine.settle()
         return {**added, "records_read": records_read(added), "model_version": model.version if model else 0}
 
 

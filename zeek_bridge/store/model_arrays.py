@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, FORMAT_1_FEATURES, INDEX
 from zeek_bridge.model.bayes import BayesLeaves
 from zeek_bridge.model.imported import ImportedMember
+from zeek_bridge.model.lessons import Lessons
 from zeek_bridge.model.novelty import NoveltyCheck, OutlierCheck
 from zeek_bridge.model.overrides import Overrides
 from zeek_bridge.model.perceptron import Perceptron
@@ -52,6 +53,7 @@ _FORMAT_1_PATHS = {
 def arrays_of(model: Model) -> Arrays:
     arrays = {
         "version": model.version,
+        "lessons": np.frombuffer(model.lessons.as_json(), np.uint8),
         "features": list(INDEX),
         "checks": [check.name for check in model.checks],
         "imported.names": [member.name for member in model.imported],
@@ -82,7 +84,8 @@ def model_of(arrays: Arrays) -> Model:
     ):
         kind = Perceptron if f"imported{number}.widths" in arrays else TreeSum
         imported.append(ImportedMember(str(name), _part(kind, f"imported{number}", arrays), float(weight)))
-    return Model(pool, tuple(checks), tuple(imported), int(arrays["version"]))
+    lessons = Lessons.from_json(arrays["lessons"].tobytes()) if "lessons" in arrays else Lessons()
+    return Model(pool, tuple(checks), tuple(imported), int(arrays["version"]), lessons)
 
 
 def unknown_features(arrays: Arrays) -> list[str]:

@@ -1,0 +1,333 @@
+"""The kernel that judges a channel: by its signs, its likeness to lessons, and its host's other channels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zeek_bridge.channels.memory import (
+    BINS_PER_UNIT,
+    CHANNEL,
+    SCORE_BINS,
+    Memory,
+    find,
+    inlined,
+    kernel,
+    member,
+    others,
+)
+from zeek_bridge.channels.parameters import Parameters
+from zeek_bridge.channels.signs import BIT
+from zeek_bridge.channels.traits import AGENT, EXCHANGE, KINDS, PORT, SUFFIX
+from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.instructions import count_bits, lowest_bit
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED
+
+HOUR_S, DAY_S = 3600.0, 86400.0
+FADE_PER_HOUR = 0.5 ** (1 / (14 * 24))
+PRIOR_CHANNELS = 500.0  # Until a site has had about this many, no sign is known to be common.
+SPRAY_ADDRESSES, SHOWN_OF_SPRAY = 40, 3
+REGULAR_GAPS, PERSISTENT_GAPS, REGULAR_VARIANCE = 7, 30, 0.3
+FLAGGED_FLOWS = 3
+MAX_LESSONS_PER_TRAIT = 16
+MAX_POPULAR_HOSTS = 24
+
+_KINDS = len(KINDS)
+
+NOTE = np.dtype(
+    [
+        ("channel", CHANNEL),
+        *((name, np.float64) for name in ("at", "score", "threshold", "prior", "likeness", "since")),
+        ("lesson", np.int64),  # The most alike, or -1.
+        ("rarity", np.float32, _KINDS),  # Of each of its traits on this site, from 0 to 1.
+        ("other_hosts", np.int64),
+        ("has_vote", np.bool_),
+        ("is_lesson", np.bool_),
+        ("is_shown", np.bool_),  # Only the first few channels of a spray are.
+    ],
+    align=True,
+)
+
+
+class Judge(NamedTuple):
+    """A model version's lessons as arrays, and the settings in force."""
+
+    parameters: Parameters
+    weights: NDArray[np.float64]  # Of the signs.
+    learned: NDArray[np.float64]  # The stream learner's weight for each sign, and then its intercept.
+    lessons: Keys  # By lesson and kind of trait.
+    index: Keys  # All their traits, sorted,
+    owners: NDArray[np.int64]  # and the lesson of each.
+    shift: float  # Of the threshold, by the site's sensitivity.
+
+
+class Notes(NamedTuple):
+    """Judgements that are worth telling: convictions, leads and lessons."""
+
+    entries: np.ndarray
+    channels: np.ndarray  # A view of their `channel`.
+    count: NDArray[np.int64]  # One number.
+
+
+@kernel
+def enqueue(memory: Memory, key: np.uint64, now: float) -> None:
+    channel, site = find(memory.channels, key), memory.site[0]
+    if channel.key and not channel.is_queued:
+        waiting = memory.queue[site.queued % len(memory.queue)]
+        waiting.channel, waiting.at, channel.is_queued, channel.worth = key, now, True, 100
+        site.queued += 1
+
+
+@kernel
+def teach(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
+    """Makes the channel a lesson at its next judgement, and has its host's odd channels looked at again."""
+    channel = find(memory.channels, key)
+    if channel.is_alerted:
+        return
+    channel.signature, channel.is_alerted, channel.is_taught = signature, True, False
+    enqueue(memory, key, now)
+    host = find(memory.hosts, channel.host)
+    if host.key:
+        host.alerted_at, host.signature = channel.first_seen, signature
+        for odd in host.odd:
+            enqueue(memory, odd, now)
+
+
+@kernel
+def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
+    """Judges the channel that has waited longest."""
+    site, parameters = memory.site[0], judge.parameters
+    waiting = memory.queue[site.dequeued % len(memory.queue)]
+    site.dequeued += 1
+    channel, now = find(memory.channels, waiting.channel), waiting.at + parameters.settle_s
+    if not channel.is_queued:
+        return
+    channel.is_queued, channel.worth = False, 1 + min(channel.gaps, 8)
+    if now // HOUR_S != site.hour:
+        _set_thresholds(memory, parameters, now)
+    destination = find(memory.destinations, channel.destination)
+    is_named_by_now = channel.destination == channel.address and find(memory.addresses, channel.address).key
+    if (
+        not destination.key
+        or destination.is_popular
+        or (is_named_by_now and not channel.judged_at and not channel.signature)
+    ):
+        return
+
+    note = notes.entries[notes.count[0]]
+    for kind in range(_KINDS):
+        note.rarity[kind] = 1 / (
+            1 + _shown_by(memory, channel.traits[kind], channel) / parameters.half_destinations
+        )
+    signs = _signs(memory, parameters, channel.key, now)
+    note.prior, note.has_vote = _prior(memory, judge, signs), _vote(judge, signs)
+    note.lesson, note.likeness = _likeness(judge, channel.traits, note.rarity)
+    score = (
+        note.prior + parameters.likeness_weight * note.likeness + parameters.learner_weight * note.has_vote
+    )
+    _take_label(memory, parameters, channel.key, score, now)
+    if score > parameters.odd_score and not signs & BIT.spray:
+        _add_up(memory, parameters, channel.key, score - parameters.odd_score, now)
+        score += channel.together
+
+    threshold = site.threshold + judge.shift
+    channel.verdict = ATTACK if score >= threshold else REJECTED if score >= site.lead_threshold else NORMAL
+    note.is_shown = is_shown = not signs & BIT.spray or channel.burst_rank <= SHOWN_OF_SPRAY
+    if is_shown:
+        _learn_site(memory, parameters, channel.key, signs, score)
+    channel.judged_at, channel.worth = now, channel.worth + 20 * (channel.verdict != NORMAL)
+
+    note.is_lesson = channel.signature and not channel.is_taught
+    channel.is_taught |= note.is_lesson
+    if note.is_lesson or (is_shown and (channel.verdict != NORMAL or signs & BIT.flagged)):
+        notes.channels[notes.count[0]] = channel
+        notes.channels[notes.count[0]].signs = signs
+        note.at, note.score, note.threshold, note.since = now, score, threshold, destination.since
+        note.other_hosts = others(destination.hosts, channel.host)
+        notes.count[0] += 1
+
+
+@inlined
+def _shown_by(memory: Memory, trait: np.uint64, channel: np.record) -> int:
+    """How many other destinations show the trait. All of them, if it is unknown."""
+    return others(find(memory.traits, trait).destinations, channel.destination) if trait else 64
+
+
+@kernel
+def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -> int:
+    channel = find(memory.channels, key)
+    host, destination = find(memory.hosts, channel.host), find(memory.destinations, channel.destination)
+    is_nameless, rare = channel.destination == channel.address, parameters.rare_destinations
+    if not channel.judged_at:
+        burst = find(memory.bursts, mix(channel.host, channel.port))
+        channel.signs |= (
+            BIT.new_host * (channel.opened_at - host.since < parameters.new_s)
+            # A host whose look-ups are not logged may have made one.
+            | BIT.nameless * (is_nameless and abs(now - host.looked_up_at) < HOUR_S)
+            | BIT.spray * (channel.burst_rank > 0 and burst.peak >= SPRAY_ADDRESSES)
+        )
+    vouchers = others(destination.vouchers, channel.host)
+    is_regular = channel.gaps >= REGULAR_GAPS and channel.log_gap_variance < REGULAR_VARIANCE
+    is_old = now - destination.since > parameters.new_s and channel.verdict != ATTACK
+    signs = (
+        channel.signs
+        | BIT.regular * is_regular
+        | BIT.persistent * (is_regular and channel.gaps >= PERSISTENT_GAPS)
+        | BIT.upload * (channel.sent > max(2 * channel.received, 5000) and channel.received > 0)
+        | BIT.new_network * (_shown_by(memory, channel.network, channel) == 0)
+        | BIT.rare_port * (channel.received > 0 and _shown_by(memory, channel.traits[PORT], channel) <= rare)
+        | BIT.rare_agent * (_shown_by(memory, channel.traits[AGENT], channel) <= rare)
+        | BIT.rare_exchange * (_shown_by(memory, channel.traits[EXCHANGE], channel) <= rare)
+        | BIT.rare_suffix * (_shown_by(memory, channel.traits[SUFFIX], channel) <= rare)
+        | BIT.shared * (vouchers > 0)
+        | BIT.widespread * (vouchers > 1)
+        | BIT.established * is_old
+        | BIT.alerted * (destination.signature != 0)
+        | BIT.flagged * (channel.flagged >= FLAGGED_FLOWS)
+    )
+    if channel.is_referred:
+        signs &= ~BIT.unreferred
+    if channel.records:
+        signs &= ~BIT.unknown_protocol
+    # After a download, a person goes on browsing. A program that has just been run does not.
+    if not signs & (BIT.unreferred | BIT.no_server_name | BIT.unknown_protocol | BIT.rare_port | BIT.spray):
+        signs &= ~BIT.after_download
+    return int(signs)
+
+
+@kernel
+def _prior(memory: Memory, judge: Judge, signs: int) -> float:
+    """The sum of the signs' weights, none of which exceeds how surprising the sign is on this site."""
+    site, total = memory.site[0], 0.0
+    while signs:
+        place = lowest_bit(np.uint64(signs))
+        signs &= signs - 1
+        surprisal = np.log((site.channels + PRIOR_CHANNELS) / (site.sign_counts[place] + 0.01))
+        total += min(judge.weights[place], max(surprisal - judge.parameters.common_sign, 0.0))
+    return total
+
+
+@kernel
+def _vote(judge: Judge, signs: int) -> bool:
+    margin = judge.learned[-1]
+    for place in range(len(judge.weights)):
+        margin += judge.learned[place] * (signs >> place & 1)
+    return bool(margin >= judge.parameters.learner_margin)
+
+
+@kernel
+def _likeness(judge: Judge, traits: Keys, rarity: NDArray[np.float32]) -> tuple[int, float]:
+    """The lesson whose three rarest shared traits are the rarest, and the sum of their rarities."""
+    best, most = -1, 0.0
+    for kind in range(_KINDS if len(judge.index) else 0):
+        if rarity[kind] < 0.2:  # No lesson is worth finding by so common a trait.
+            continue
+        first = np.searchsorted(judge.index, traits[kind])
+        for place in range(first, min(first + MAX_LESSONS_PER_TRAIT, len(judge.index))):
+            if judge.index[place] != traits[kind]:
+                break
+            lesson, low, middle, high = judge.owners[place], 0.0, 0.0, 0.0
+            for other in range(_KINDS):
+                shared = rarity[other] * (
+                    traits[other] != 0 and judge.lessons[lesson, other] == traits[other]
+                )
+                low, middle, high = (
+                    max(low, min(middle, shared)),
+                    max(middle, min(high, shared)),
+                    max(high, shared),
+                )
+            if low + middle + high > most:
+                best, most = lesson, low + middle + high
+    return best, most
+
+
+@kernel
+def _take_label(memory: Memory, parameters: Parameters, key: np.uint64, score: float, now: float) -> None:
+    """From an alert on the name that led to the channel, or on another that began at about the same time."""
+    channel = find(memory.channels, key)
+    host, destination = find(memory.hosts, channel.host), find(memory.destinations, channel.destination)
+    if destination.alerted_host == channel.host and not channel.is_alerted:
+        channel.signature, channel.is_alerted, channel.is_taught = destination.signature, True, False
+    is_near = host.signature and abs(channel.first_seen - host.alerted_at) < parameters.near_alert_s
+    if (
+        is_near
+        and score > parameters.odd_score
+        and not channel.signature
+        and channel.burst_rank <= SHOWN_OF_SPRAY
+    ):
+        channel.signature = host.signature
+
+
+@kernel
+def _add_up(memory: Memory, parameters: Parameters, key: np.uint64, excess: float, now: float) -> None:
+    """An odd channel gains from its host's other odd ones, and may take a place among them."""
+    channel = find(memory.channels, key)
+    host = find(memory.hosts, channel.host)
+    if not host.key:
+        return
+    total, weakest, least = 0.0, 0, np.inf
+    for place in range(len(host.odd)):
+        is_own = host.odd_destination[place] == channel.destination
+        theirs = host.excess[place] * (abs(channel.first_seen - host.odd_at[place]) < parameters.together_s)
+        total += theirs * (not is_own)
+        if is_own or theirs < least:
+            weakest, least = place, -1.0 if is_own else theirs
+    channel.together = max(channel.together, min(parameters.together_share * total, parameters.most_together))
+    if excess > least and now - channel.opened_at < parameters.together_s:
+        host.odd[weakest], host.odd_destination[weakest] = key, channel.destination
+        host.odd_at[weakest], host.excess[weakest] = channel.first_seen, excess
+
+
+@kernel
+def _learn_site(memory: Memory, parameters: Parameters, key: np.uint64, signs: int, score: float) -> None:
+    """A hostile channel makes nothing ordinary: it vouches for neither its destination nor its traits."""
+    site, channel = memory.site[0], find(memory.channels, key)
+    destination = find(memory.destinations, channel.destination)
+    if channel.verdict == ATTACK or channel.signature:
+        destination.vouchers &= ~member(channel.host)
+        for trait in channel.traits:
+            entry = find(memory.traits, trait)
+            if entry.key:
+                entry.destinations &= ~member(channel.destination)
+    else:
+        destination.vouchers |= member(channel.host)
+        vouchers = count_bits(destination.vouchers)
+        needed = min(parameters.popular_hosts + int(parameters.popular_share * site.hosts), MAX_POPULAR_HOSTS)
+        destination.is_popular = vouchers >= needed and not destination.signature
+        destination.worth = max(destination.worth, vouchers**2)
+    if destination.signature:
+        return
+    if not channel.judged_at:
+        site.channels += 1
+        site.sample[site.sampled % len(site.sample)], site.sampled = signs, site.sampled + 1
+        for place in range(len(site.sign_counts)):
+            site.sign_counts[place] += signs >> place & 1
+    # Counted by destination, so that an outbreak, however wide, does not raise the threshold.
+    for reached in range(_bin(destination.score) + 1, _bin(score) + 1):
+        site.score_counts[reached] += 1
+    destination.score = max(destination.score, score)
+
+
+@inlined
+def _bin(score: float) -> int:
+    return min(max(int(score * BINS_PER_UNIT), 0), SCORE_BINS - 1)
+
+
+@kernel
+def _set_thresholds(memory: Memory, parameters: Parameters, now: float) -> None:
+    """From how many destinations a day reach each score. True attacks are too few to move that."""
+    site = memory.site[0]
+    site.hour, site.days = now // HOUR_S, site.days * FADE_PER_HOUR + HOUR_S / DAY_S
+    site.channels *= FADE_PER_HOUR
+    for place in range(len(site.sign_counts)):
+        site.sign_counts[place] *= FADE_PER_HOUR
+    tail = leads = 0.0
+    for reached in range(SCORE_BINS):
+        site.score_counts[reached] *= FADE_PER_HOUR
+        per_day, above = site.score_counts[reached] / max(site.days, 1.0), (reached + 1) / BINS_PER_UNIT
+        tail = above if per_day > parameters.tail_per_day else tail
+        leads = above if per_day > parameters.leads_per_day else leads
+    site.threshold = min(
+        max(tail + parameters.tail_margin, parameters.least_threshold), parameters.most_threshold
+    )
+    site.lead_threshold = min(max(leads, parameters.odd_score), site.threshold)

@@ -1,0 +1,140 @@
+"""Finds the registered domain of a name, by the Public Suffix List, and the network of an address."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+from publicsuffixlist import PSLFILE
+
+from zeek_bridge.features.keys import Keys, mix
+
+_DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
+_SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com", "*.ck", "!www.ck".
+_RULE = np.dtype([("key", np.uint64), ("says", np.uint64)])
+_RULE_SLOTS = 1 << 15
+_PRIME = np.uint64(0x100000001B3)
+_WWW = np.frombuffer(b"www.", np.uint8)
+
+Text = NDArray[np.uint8]
+Offsets = NDArray[np.int64]
+
+
+class Domains(NamedTuple):
+    """For each name. An address, a bare suffix and a single label have no domain, and so the key 0."""
+
+    key: Keys
+    suffix: Keys
+    start: Offsets  # Of the domain, in the name's bytes.
+    is_service: NDArray[np.bool_]  # Whether more than "www." comes before the domain.
+
+
+def domains_of(names: pl.Series) -> Domains:
+    return Domains(*_domains(*_joined(names), _rules()))
+
+
+def registered_domain(name: str) -> str | None:
+    found = domains_of(pl.Series([name]))
+    return name.encode()[found.start[0] :].decode() if found.key[0] else None
+
+
+def networks_of(addresses: pl.Series) -> Keys:
+    """Keys of each IPv4 /16 or IPv6 /32. Multicast and broadcast addresses are no one's, and have 0."""
+    return _networks(*_joined(addresses))
+
+
+def _joined(texts: pl.Series) -> tuple[Text, Offsets]:
+    """The bytes of all the texts, and where each ends."""
+    texts = texts.fill_null("")
+    joined = texts.str.join("").cast(pl.Binary).item() if len(texts) else b""
+    return np.frombuffer(joined, np.uint8), np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
+
+
+@cache
+def _rules() -> np.ndarray:
+    lines = Path(PSLFILE).read_text(encoding="utf-8").splitlines()
+    rules = [line if line.isascii() else _as_logged(line) for line in lines if line and line[0] != "/"]
+    says = np.array([{"*": _WILDCARD, "!": _EXCEPTION}.get(rule[0], _SUFFIX) for rule in rules], np.uint64)
+    return _rule_table(*_joined(pl.Series(rules).str.strip_chars_start("*.!")), says)
+
+
+def _as_logged(rule: str) -> str:
+    labels = rule.split(".")
+    return ".".join(each if each.isascii() else f"xn--{each.encode('punycode').decode()}" for each in labels)
+
+
+@njit(inline="always")
+def _extended(key: np.uint64, byte: np.uint8) -> np.uint64:
+    """Names are hashed from the right, so that one pass gives the key of every suffix."""
+    return (key ^ np.uint64(byte)) * _PRIME
+
+
+@njit(inline="always")
+def _rule_slot(rules: np.ndarray, key: np.uint64) -> int:
+    slot = np.int64(mix(key, 0) % np.uint64(_RULE_SLOTS))
+    while rules[slot].says and rules[slot].key != key:
+        slot = (slot + 1) % _RULE_SLOTS
+    return int(slot)
+
+
+@njit(cache=True, boundscheck=True)
+def _rule_table(text: Text, ends: Offsets, says: Keys) -> np.ndarray:
+    rules, start = np.zeros(_RULE_SLOTS, _RULE), 0
+    for row, end in enumerate(ends):
+        key = _PRIME
+        for at in range(end - 1, start - 1, -1):
+            key = _extended(key, text[at])
+        rule, start = rules[_rule_slot(rules, key)], end
+        rule.key, rule.says = key, rule.says | says[row]
+    return rules
+
+
+@njit(cache=True, nogil=True, boundscheck=True)
+def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, Offsets, NDArray[np.bool_]]:
+    keys, suffixes = np.zeros(len(ends), np.uint64), np.zeros(len(ends), np.uint64)
+    starts, services = np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
+    for row, end in enumerate(ends):
+        first = ends[row - 1] if row else 0
+        if end == first or _ZERO <= text[end - 1] <= _NINE:  # No top-level domain ends in a digit.
+            continue
+        key, suffix, wants_label, is_wild = _PRIME, np.uint64(0), False, True  # Any last label is a suffix.
+        for at in range(end - 1, first - 2, -1):
+            if at < first or text[at] == _DOT:
+                says = rules[_rule_slot(rules, key)].says
+                if says & _SUFFIX or (is_wild and not says & _EXCEPTION):
+                    suffix, wants_label, keys[row] = key, True, 0
+                elif wants_label:
+                    keys[row], starts[row], wants_label = mix(key, 0) | np.uint64(1), at + 1 - first, False
+                is_wild = says & _WILDCARD != 0
+            if at >= first:
+                key = _extended(key, text[at])
+        is_www = starts[row] == len(_WWW)
+        for at in range(len(_WWW) * is_www):
+            is_www &= text[first + at] == _WWW[at]
+        if keys[row]:
+            suffixes[row], services[row] = mix(suffix, 0), starts[row] > 0 and not is_www
+    return keys, suffixes, starts, services
+
+
+@njit(cache=True, nogil=True, boundscheck=True)
+def _networks(text: Text, ends: Offsets) -> Keys:
+    keys = np.zeros(len(ends), np.uint64)
+    for row, end in enumerate(ends):
+        first, key, separators = ends[row - 1] if row else 0, _PRIME, 0
+        for at in range(first, end):
+            if text[at] == _DOT or text[at] == _COLON:
+                separators += 1
+                if separators == 2:
+                    break
+            key = _extended(key, text[at])
+        if end - first > 4:
+            leading = (np.int64(text[first]) << 16) + (np.int64(text[first + 1]) << 8) + text[first + 2]
+            is_octet = text[first + 3] == _DOT and text[first + 1] != _DOT
+            is_group = (is_octet and leading >= 0x323234) or (  # "224" and above.
+                text[first] == _F and text[first + 1] == _F and text[first + 4] == _COLON
+            )
+            keys[row] = 0 if is_group else mix(key, 0)
+    return keys

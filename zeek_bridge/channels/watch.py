@@ -1,0 +1,304 @@
+"""Watches one sensor's channels: details, flows and alerts in; findings and labelled channels out."""
+
+import math
+from collections import deque
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from zeek_bridge.channels import descriptions
+from zeek_bridge.channels.findings import Alert, Channel, Finding
+from zeek_bridge.channels.following import Flows, Progress, follow
+from zeek_bridge.channels.judging import NOTE, Judge, Notes
+from zeek_bridge.channels.memory import Memory, take
+from zeek_bridge.channels.names import networks_of
+from zeek_bridge.channels.parameters import DEFAULTS, Parameters
+from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, joined
+from zeek_bridge.channels.rows import Rows
+from zeek_bridge.channels.signs import BIT, SIGNS, WEIGHTS
+from zeek_bridge.channels.traits import KINDS
+from zeek_bridge.features import table
+from zeek_bridge.features.keys import number_distinct, text_keys
+from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
+from zeek_bridge.logs.schema import Details
+from zeek_bridge.model.lessons import Lessons
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
+from zeek_bridge.model.version import Model
+from zeek_bridge.state import State, restore_all, save_all
+
+MAX_AHEAD = 500_000  # Records stamped later than any flow yet. Past this, the earliest are followed at once.
+MAX_NOTES = 1024  # Between two pauses of the kernel.
+MAX_REMEMBERED = 4096  # Signatures, alerted destinations, and hosts with odd channels.
+BEFORE_S, MAX_BEFORE = 1800, 3
+TELLING_LIKENESS = 0.7  # Less than this is not worth naming a lesson for.
+
+_ROW_FIELDS = {"conn": "flow", "dns": "lookup", "ssl": "handshake", "http": "request"}
+_LOCAL_ORIG, _LOCAL_RESP, _DNS = (table.INDEX[name] for name in ("local_orig", "local_resp", "dns"))
+_NO_LESSONS = Lessons()
+_NO_FLOWS = Observations.of(OBSERVED.to_frame())
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Labelled(NamedTuple):
+    channel: Channel
+    signature_id: int
+    signature: str
+    is_alerted: bool  # Or else it is an odd channel that began near an alert on its host.
+
+
+@dataclass
+class Judged:
+    """What has been decided since it was last taken. A channel may come more than once."""
+
+    attacks: list[Finding] = field(default_factory=list)
+    leads: list[Finding] = field(default_factory=list)  # Odd, but short of the threshold.
+    labelled: list[Labelled] = field(default_factory=list)
+
+
+class ChannelWatch:
+    """Give it a batch's details before its flows. Its time is that of the flows."""
+
+    def __init__(self, is_local: IsLocal, parameters: Parameters = DEFAULTS) -> None:
+        self._parameters = parameters
+        self._memory = Memory.empty()
+        self._rows = {log: Rows() for log in _ROW_FIELDS}
+        self._maker = RecordMaker(self._rows, is_local)
+        self._ahead = np.empty(0, RECORD)
+        self._signatures: dict[int, str] = {}
+        self._alerts: dict[str, list[Alert]] = {}  # By destination.
+        self._recent: dict[str, deque[Channel]] = {}  # Each host's latest odd channels.
+        self._judged = Judged()
+        self.use(None, 0.5)
+
+    def use(self, model: Model | None, sensitivity: float) -> None:
+        """Judges with these from now on."""
+        self._lessons, self._version = (model.lessons, model.version) if model else (_NO_LESSONS, 0)
+        self._judge = _as_judge(self._lessons, self._parameters, sensitivity)
+
+    def add_details(self, details: Details) -> None:
+        if not any(map(len, details.by_log().values())):
+            return
+        records = joined([self._ahead, self._maker.records(details, self._memory.destinations)])
+        self._ahead = take(records, np.argsort(records["ts"], kind="stable"))
+        if len(self._ahead) > MAX_AHEAD:
+            self._follow(_NO_FLOWS, np.empty(0), np.empty(0, np.uint8), until=self._ahead["ts"][-MAX_AHEAD])
+
+    def add_flows(
+        self,
+        flows: Observations,
+        times: NDArray[np.float64],
+        verdicts: NDArray[np.uint8],
+        matches: pl.DataFrame,
+    ) -> NDArray[np.uint8]:
+        """Takes the clock at each flow's arrival, the flow model's verdicts, and the MATCHES among them.
+
+        Returns the verdict on each flow's channel as it stood then: NORMAL where there is nothing to say.
+        """
+        return self._follow(flows, times, verdicts, self._signatures_of(flows, matches), until=times[-1])
+
+    def add_alerts(self, matches: pl.DataFrame) -> None:
+        """Takes the MATCHES of flows that were added before."""
+        if len(matches):
+            flows, now = Observations.of(matches), self._memory.site["now"][0]
+            times, verdicts = np.full(len(flows), now), np.zeros(len(flows), np.uint8)
+            self._follow(flows, times, verdicts, self._signatures_of(flows, matches), until=now, again=True)
+
+    def settle(self) -> None:
+        """At the end of the logs: follows the hour after the last flow, and judges all that waits."""
+        site, ahead = self._memory.site, self._ahead["ts"]
+        now = site["now"][0] or (ahead[len(ahead) // 2] if len(ahead) else 0.0)
+        latest = ahead[ahead < now + self._parameters.recheck_s].max(initial=now)
+        self._follow(
+            _NO_FLOWS, np.empty(0), np.empty(0, np.uint8), until=latest + 2 * self._parameters.settle_s
+        )
+        site["now"] = latest
+
+    def limit(self, slots: int) -> None:
+        """Shrinks the tables, for a process with many sensors."""
+        if slots < len(self._memory.traits) - 1:
+            saved, self._memory = self._memory.saved(), Memory.empty(slots)
+            self._memory.restore(saved)
+
+    def take_judged(self) -> Judged:
+        taken, self._judged = self._judged, Judged()
+        return taken
+
+    def ordinary_signs(self) -> list[int]:
+        """The signs of the latest channels to destinations that have drawn no alert."""
+        site = self._memory.site[0]
+        return list(site["sample"][: site["sampled"]].tolist())
+
+    def saved(self) -> State:
+        return save_all({"memory": self._memory, **self._rows}) | {
+            "ahead": {"records": self._ahead},
+            "certificates": self._maker.certificates,
+            "signatures": list(self._signatures.items()),
+            "alerts": [[name, list(map(asdict, alerts))] for name, alerts in self._alerts.items()],
+        }
+
+    def restore(self, state: State, /) -> None:
+        restore_all({"memory": self._memory, **self._rows}, state)
+        if (ahead := state.get("ahead", {}).get("records")) is not None and ahead.dtype == RECORD:
+            self._ahead = ahead
+        self._maker.certificates = state.get("certificates", self._maker.certificates)
+        self._signatures = dict(state["signatures"])
+        self._alerts = {name: [Alert(**alert) for alert in alerts] for name, alerts in state["alerts"]}
+
+    def _signatures_of(self, flows: Observations, matches: pl.DataFrame) -> NDArray[np.int64] | None:
+        """For each flow, one of the signatures that hit it, or 0."""
+        if matches.is_empty():
+            return None
+        ids = matches["signature_id"].to_numpy()
+        for row in np.unique(ids, return_index=True)[1].tolist():
+            _remember(self._signatures, int(ids[row]), matches.item(row, "signature"))
+        numbers, firsts = number_distinct(text_keys(pl.concat([matches["uid"], flows.flows["uid"]])))
+        matched = firsts[numbers[len(ids) :]]
+        return np.where(matched < len(ids), ids[matched % len(ids)], 0)
+
+    def _follow(
+        self,
+        flows: Observations,
+        times: NDArray[np.float64],
+        verdicts: NDArray[np.uint8],
+        signatures: NDArray[np.int64] | None = None,
+        *,
+        until: float,
+        again: bool = False,
+    ) -> NDArray[np.uint8]:
+        rows = self._rows_to_follow(flows, signatures)
+        followed = _as_arrays(flows, rows, times, verdicts, signatures, again)
+        entries, conn = np.empty(MAX_NOTES, NOTE), self._rows["conn"]
+        done = Progress(0, 0, conn.next_number)
+        while True:
+            notes, first = Notes(entries, entries["channel"], np.zeros(1, np.int64)), done.flows
+            done = follow(self._memory, self._judge, notes, followed, self._ahead, done, float(until))
+            if len(shown := rows[first : done.flows][followed.shown[first : done.flows]]):
+                conn.add(rows_of(flows.flows, shown))
+            for note in entries[: notes.count[0]]:
+                self._tell(note)
+            if notes.count[0] < MAX_NOTES:
+                break
+        self._ahead = self._ahead[done.records :]
+        for log, name in _ROW_FIELDS.items():
+            self._rows[log].trim(self._memory.channels[name])
+        of_channels = np.full(len(flows), NORMAL, np.uint8)
+        of_channels[rows] = followed.verdicts
+        return of_channels
+
+    def _rows_to_follow(self, flows: Observations, signatures: NDArray[np.int64] | None) -> NDArray[np.int64]:
+        """Flows within the site matter only if they may go through a proxy, or carry an alert on a name."""
+        from_local, to_local = (flows.features[:, column] > 0 for column in (_LOCAL_ORIG, _LOCAL_RESP))
+        if self._maker.has_seen_proxy or self._memory.site["has_proxy"][0]:
+            return np.flatnonzero(from_local)
+        return np.flatnonzero(
+            from_local & (~to_local if signatures is None else ~to_local | (signatures != 0))
+        )
+
+    def _tell(self, note: np.void) -> None:
+        entry = note["channel"]
+        if not (channel := descriptions.channel_of(note, self._rows)):
+            return
+        if note["is_lesson"]:
+            id, signature = int(entry["signature"]), self._signatures.get(int(entry["signature"]), "")
+            self._judged.labelled.append(Labelled(channel, id, signature, bool(entry["is_alerted"])))
+            if entry["is_alerted"]:
+                alert = Alert(signature_id=id, signature=signature, ts=channel.first_seen, host=channel.host)
+                _remember(
+                    self._alerts,
+                    channel.destination,
+                    [*self._alerts.get(channel.destination, [])[-3:], alert],
+                )
+        is_flagged = bool(entry["signs"] & BIT.flagged)
+        if not note["is_shown"] or (entry["verdict"] == NORMAL and not is_flagged):
+            return
+        like = None
+        if note["likeness"] >= TELLING_LIKENESS:
+            like = descriptions.likeness_of(note, channel, self._lessons.examples[note["lesson"]])
+        recent = self._recent.get(channel.host, deque(maxlen=4 * MAX_BEFORE))
+        earlier = {
+            other.destination: other
+            for other in recent
+            if 0 < channel.first_seen - other.first_seen < BEFORE_S
+            and other.destination != channel.destination
+        }
+        recent.append(channel)
+        _remember(self._recent, channel.host, recent)
+        suspicion = 1 / (1 + math.exp((note["threshold"] - note["score"]) / 2))
+        finding = Finding(
+            channel=channel,
+            at=float(note["at"]),
+            suspicion=max(suspicion, 0.5 * is_flagged),
+            model_version=self._version,
+            reasons=descriptions.reasons_of(note, channel, like),
+            like=like,
+            alerts=self._alerts.get(channel.destination, []),
+            before=list(earlier.values())[-MAX_BEFORE:],
+        )
+        (self._judged.attacks if entry["verdict"] == ATTACK or is_flagged else self._judged.leads).append(
+            finding
+        )
+
+
+def with_channels(scores: Scores, of_channels: NDArray[np.uint8]) -> Scores:
+    """A flow of a convicted channel is an attack, and one of an odd channel is not called normal."""
+    if not of_channels.any():
+        return scores
+    is_attack = of_channels == ATTACK
+    overruled = is_attack | ((of_channels == REJECTED) & (scores.verdicts == NORMAL))
+    verdicts = np.where(overruled, of_channels, scores.verdicts)
+    return Scores(verdicts, np.maximum(scores.suspicion, is_attack), scores.novel & ~is_attack)
+
+
+def _remember(latest: dict[K, V], key: K, value: V) -> None:
+    latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > MAX_REMEMBERED:
+        del latest[next(iter(latest))]
+
+
+@lru_cache(maxsize=4)
+def _as_judge(lessons: Lessons, parameters: Parameters, sensitivity: float) -> Judge:
+    """The latest lessons come first in the index, since only a few for each trait are compared."""
+    keys = [[lesson.keys.get(kind, 0) for kind in KINDS] for lesson in lessons.examples]
+    traits = np.array(keys, np.uint64).reshape(-1, len(KINDS))
+    places = np.flatnonzero(traits)[::-1]
+    places = places[np.argsort(traits.flat[places], kind="stable")]
+    learned = np.array([*(lessons.weights.get(sign.name, 0.0) for sign in SIGNS), lessons.intercept])
+    shift = (0.5 - sensitivity) * parameters.sensitivity_span
+    return Judge(parameters, WEIGHTS, learned, traits, traits.flat[places], places // len(KINDS), shift)
+
+
+def _as_arrays(
+    flows: Observations,
+    rows: NDArray[np.int64],
+    times: NDArray[np.float64],
+    verdicts: NDArray[np.uint8],
+    signatures: NDArray[np.int64] | None,
+    again: bool,
+) -> Flows:
+    columns = flows.flows[["ts", "orig_h", "orig_p", "resp_h", "resp_p", "orig_bytes", "resp_bytes"]]
+    start, hosts, host_ports, addresses, ports, sent, received = rows_of(columns, rows)
+    return Flows(
+        now=times[rows],
+        start=start.to_numpy(writable=True),
+        end=flows.end[rows],
+        host=text_keys(hosts),
+        address=text_keys(addresses),
+        network=networks_of(addresses) * (flows.features[rows, _LOCAL_RESP] == 0),
+        host_port=host_ports.to_numpy(writable=True),
+        port=ports.to_numpy(writable=True),
+        sent=sent.fill_null(0).to_numpy(writable=True),
+        received=received.fill_null(0).to_numpy(writable=True),
+        features=np.ascontiguousarray(flows.features).view(table.RECORD).ravel(),
+        rows=rows,
+        signature=np.zeros(len(rows), np.int64) if signatures is None else signatures[rows],
+        verdicts=verdicts[rows],
+        shown=np.zeros(len(rows), np.bool_),
+        are_repeats=again,
+    )
