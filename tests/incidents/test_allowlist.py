@@ -4,9 +4,12 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 import polars as pl
 import pytest
 
-from tests.incidents.desk import HOUR, LOCAL, MIDNIGHT, OTHER_LOCAL, beacon, flow, strangers
+from tests.incidents.desk import HOUR, LOCAL, MIDNIGHT, OTHER_LOCAL, beacon, finding, flow, strangers
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents import allowlist
+from zeek_bridge.incidents.allowlist import Entry
+from zeek_bridge.incidents.records import Destination
+from zeek_bridge.service import steering
+from zeek_bridge.store import allowlist
 
 
 @pytest.mark.parametrize(("kind", "bits"), [(IPv4Address, 32), (IPv6Address, 128)])
@@ -24,13 +27,13 @@ def test_networks_match_as_the_standard_library_says(kind, bits):
         addresses = [kind(base ^ (sparse() >> draw.randint(0, bits))) for _ in range(40)]
         addresses += [network[0], network[-1], IPv4Address("10.0.0.1"), IPv6Address("::1")]
         flows = pl.DataFrame({"orig_h": map(str, addresses), "end": 0.0})
-        covered = flows.select(allowlist.Entry(source=str(network), reason="").covers()).to_series()
+        covered = flows.select(Entry(source=str(network), reason="").covers()).to_series()
         assert covered.to_list() == [address in network for address in addresses], network
 
 
-def test_allowed_flows_raise_nothing_spend_no_budget_and_are_counted(desk):
+def test_allowed_flows_raise_nothing_and_are_counted(desk):
     desk.allow(source="100.64.0.0/10")
-    assert desk.add([*strangers(30), flow(1, "192.0.2.1", resp_bytes=1)]).sent() == ["192.0.2.1"]
+    assert desk.add([*strangers(30), flow(1, "192.0.2.1", resp_bytes=1)]).counts()["incidents"] == 1
     assert allowlist.entries(desk.db)[0].flows == 30
 
 
@@ -45,8 +48,12 @@ def test_all_conditions_must_hold(desk):
         {"service": "ssl2"},
         {"proto": 1},
     ]
-    desk.add([flow(0, f"10.0.0.{n}", **covered | change) for n, change in enumerate(changes)])
-    assert desk.sent() == [f"10.0.0.{n}" for n in range(1, 6)]
+    rows = [flow(0, f"10.0.0.{n}", **covered | change) for n, change in enumerate(changes)]
+    desk.add(rows)
+    assert sorted(each["orig_h"] for each in desk.incidents()) == [f"10.0.0.{n}" for n in range(1, 6)]
+    (entry,) = allowlist.entries(desk.db)
+    shown = [Destination(flow=row, suspicion=1, first_seen=0, last_seen=0) for row in rows]
+    assert list(map(entry.matches, shown)) == [True] + [False] * 5
 
 
 def test_a_stored_incident_is_hidden_only_if_nothing_else_is_in_it(desk):
@@ -54,8 +61,7 @@ def test_a_stored_incident_is_hidden_only_if_nothing_else_is_in_it(desk):
     desk.add([*noise[:3000], flow(1500, resp_p=23), *noise[3000:]]).publish()
     id = desk.allow(port=443)
     assert [incident["orig_h"] for incident in desk.incidents()] == [LOCAL]
-    allowlist.remove(desk.db, id)
-    allowlist.apply_to_stored(desk.db)
+    steering.disallow(desk, id)
     assert len(desk.incidents()) == 2
 
 
@@ -78,6 +84,22 @@ def test_a_signature_hides_the_incidents_that_only_allowed_signatures_hit(desk):
     assert len(desk.alert(rows[0], 8).incidents()) == 3
 
 
+def test_a_signature_covers_no_channel_that_it_did_not_hit(desk):
+    desk.allow(signature_id=7)
+    desk.add([flow(0)]).alert(flow(0), 7).add([flow(60, resp_h="192.0.2.9")])
+    assert desk.told("dest_ip") == ["192.0.2.9"]
+
+
+def test_a_name_covers_the_names_below_it_and_the_verdicts_on_their_flows(desk):
+    desk.allow(destination="*.Shop.Example.")
+    desk.find(finding(0, name="cdn.shop.example")).add(beacon(60, 2 * HOUR))
+    assert desk.sent() == []
+    desk.find(
+        finding(2 * HOUR, name="myshop.example"), finding(2 * HOUR, OTHER_LOCAL, name="shop.example.net")
+    )
+    assert desk.sent() == [LOCAL, OTHER_LOCAL]
+
+
 def test_do_not_learn_still_reports(desk):
     desk.allow(source=LOCAL, no_report=False, no_learn=True)
     assert desk.add([flow(0)]).sent() == [LOCAL]
@@ -90,9 +112,13 @@ def test_do_not_learn_still_reports(desk):
         ({"port": 1, "reason": " "}, "--reason"),
         ({"source": "10.1.2.3/8", "reason": "x"}, "host bits"),
         ({"source": "", "port": 1, "reason": "x"}, "give an address"),
+        ({"destination": "com", "reason": "x"}, "no address, network or name"),
+        ({"destination": "https://shop.example/a", "reason": "x"}, "no address, network or name"),
+        ({"destination": "192.0.2.300", "reason": "x"}, "give an address"),
+        ({"destination": "shop.example", "no_learn": True, "reason": "x"}, "not a name"),
         ({"service": ".*", "reason": "x"}, "service names"),
     ],
 )
 def test_an_entry_that_might_surprise_is_refused(desk, entry, cause):
     with pytest.raises(UserError, match=cause):
-        allowlist.add(desk.db, allowlist.Entry(**entry))
+        allowlist.add(desk.db, Entry(**entry))

@@ -7,14 +7,15 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from tests.incidents.desk import flow
+from tests.incidents.desk import DAY, LOCAL, MIDNIGHT, OTHER_LOCAL, finding, flow
 from tests.service.processes import RunningDaemon, incidents_in
 from tests.service.worlds import evidence_in, replayed, small_world
+from zeek_bridge.channels.findings import Alert, Likeness
 from zeek_bridge.cli.app import app
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import write_logs
-from zeek_bridge.incidents.store import confirmed_incidents
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.incidents import confirmed_incidents
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,9 @@ def test_incidents_are_ranked_and_filtered(state, told):
         (["--until", "2001-01-01"], lambda each: False),
     ]:
         assert told("incidents", "--limit", 0, *options) == list(filter(wanted, listed))
-    sent = {event["zeek_bridge"]["incident"] for event in incidents_in(state)}
+    events = [event["zeek_bridge"] for event in incidents_in(state)]
+    events = [event for event in events if event["cause"] != "daily summary"]
+    sent = {each["incident"] for event in events for each in (event, *event.get("others", ()))}
     assert sent == {each["id"] for each in listed if each["sent_at"]}
 
 
@@ -117,9 +120,7 @@ def test_a_sheet_labels_what_is_kept_and_names_the_rest(state, tmp_path, told, r
     assert result.exit_code == 1 and "Stored 2 labels" in result.stdout and "CNeverSeen" in result.stderr
     assert told("explain", uid)["label"] == "normal"
     with StateFolder(state) as folder:
-        assert [(each["id"], bool(each["samples"])) for each in confirmed_incidents(folder.db)] == [
-            (id, True)
-        ]
+        assert [each.id for each in confirmed_incidents(folder.db)] == [id]
 
 
 def test_a_reviewed_group_can_be_labelled_and_is_not_offered_again(state, told):
@@ -174,6 +175,52 @@ def test_log_text_stays_text_in_the_terminal_and_in_csv(desk, run, told):
     (row,) = csv.DictReader(io.StringIO(run("incidents", "--csv").stdout))
     assert [cell[:2] for cell in row.values() if "cmd" in cell] == ["'="] * 5
     assert "\x1b" not in "".join(row.values())
+
+
+def described_finding(text, host=LOCAL):
+    traits = {"user agent": f"agent {text}", "URL shape": "POST /a.php"}
+    taught = {"user agent": traits["user agent"], "URL shape": "POST /b/9.php"}
+    like = Likeness(
+        signature_id=7,
+        signature=f"SIM MALWARE Alpha Checkin {text}",
+        seen_at=MIDNIGHT - DAY,
+        host="10.0.0.7",
+        traits=taught,
+        shared=["user agent"],
+    )
+    http = {"hostname": "c2.a.example", "url": f"/{text}", "http_method": "POST", "http_user_agent": text}
+    fetch = finding(0, host, name="b.example", http={"url": "/setup.exe"}, received_bytes=250_000).channel
+    alert = Alert(signature_id=8, signature=f"earlier {text}", ts=MIDNIGHT - DAY, host="10.0.0.8")
+    told = {"like": like, "reasons": [f"reason {text}"], "alerts": [alert], "before": [fetch]}
+    return finding(180, host, name="c2.a.example", traits=traits, http=http, interval_s=60, **told)
+
+
+def test_an_incident_of_a_finding_is_told_in_an_analysts_terms(desk, run, told):
+    desk.find(found := described_finding("x"), finding(200, OTHER_LOCAL, "192.0.2.9"))
+    (incident,) = told("incidents", "--to", "A.example")
+    assert [each["orig_h"] for each in told("incidents", "--to", "192.0.2.0/24")] == [OTHER_LOCAL]
+    assert "c2.a.example 4444/tcp  Alpha" in run("incidents").stdout
+    text = " ".join(run("explain", incident["id"]).stdout.split())
+    for said in (
+        "Alpha, which Suricata saw on 10.0.0.7 on 7 January",
+        "- reason x",
+        "user agent agent x the same URL shape POST /a.php POST /b/9.php",
+        "3 minutes before: /setup.exe, and got 250.0 kB",
+        "Used by no other host Repeats every 60 s Request POST c2.a.example/x",
+        "Alert earlier x (8), on 10.0.0.8",
+    ):
+        assert said in text
+    assert text in " ".join(run("explain", LOCAL).stdout.split())
+    assert told("explain", found.channel.flow["uid"])["part_of"] == incident["id"]
+    assert told("explain", "10.9.9.9")["incidents"] == []
+    assert "10.0.0.5  to  a.example" in run("label", "normal", incident["id"]).stdout
+
+
+def test_a_findings_text_stays_text(desk, run):
+    desk.find(described_finding("[bold]\x1b[2J\u202e\u2066\n"))
+    for words in (["explain", LOCAL], ["incidents", "--csv"]):
+        text = run(*words).stdout
+        assert "[bold]" in text and text.replace("\n", "").isprintable()
 
 
 def test_an_empty_state_answers_every_question(desk, run, told):

@@ -1,16 +1,15 @@
 import re
 import subprocess
 
-import numpy as np
-import polars as pl
 import pytest
 
-from zeek_bridge.features.observer import Observer
+from tests.incidents.desk import finding, flow, observed
 from zeek_bridge.incidents import events
-from zeek_bridge.logs.parse.conn import conform
+from zeek_bridge.incidents.tracker import Tracker
 from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.model.verdicts import ATTACK, Scores
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
-from zeek_bridge.triage.indicators import Indicator, indicators_of
+from zeek_bridge.triage.indicators import NAME_KINDS, Indicator, indicators_of
 
 HOST, FAR, SHARED = "10.0.0.5", "203.0.113.7", "198.51.100.1"
 EVERY_KIND = [
@@ -19,16 +18,21 @@ EVERY_KIND = [
     Indicator("server", None, FAR, 17, 0),
     Indicator("channel", HOST, "10.0.0.6", 6, 445),
     Indicator("channel", HOST, SHARED, 47),
+    *(Indicator(kind, None, "a.example") for kind in NAME_KINDS),
     *(Indicator("scan", HOST, None, *how) for how in [(6, None), (17, 6893), (1, None), (58, None)]),
 ]
 
 
-def indicators(targets, pattern="recurring", orig_h=HOST, orig_p=50000):
-    frame = pl.DataFrame(targets, ["resp_h", "resp_p"], orient="row").with_columns(
-        ts=1.0, uid=pl.lit("C1"), orig_h=pl.lit(orig_h), orig_p=orig_p, proto=pl.lit("tcp")
-    )
-    [flows] = Observer().observe_all(conform(frame))
-    return list(indicators_of(pattern, flows.take(np.arange(len(flows))), {SHARED}))
+def indicators(targets, findings=(), orig_h=HOST, **fields):
+    tracker = Tracker()
+    tracker.add_findings(findings)
+    if targets:
+        rows = [flow(at, orig_h, resp_h=to, resp_p=port, **fields) for at, (to, port) in enumerate(targets)]
+        flows, scores = observed(rows), Scores.without_model(len(rows))
+        scores.verdicts[:], scores.suspicion[:] = ATTACK, 1
+        tracker.add_flows(flows, scores, 1, flows.end)
+    (incident,) = tracker.news().incidents
+    return list(indicators_of(incident, {SHARED}))
 
 
 def signature_ids(rules):
@@ -36,7 +40,7 @@ def signature_ids(rules):
 
 
 def test_a_control_server_and_an_outside_attacker_are_hostile():
-    found = indicators([(FAR, 4444)] * 3) + indicators([(HOST, 22)], orig_h="192.0.2.9")
+    found = indicators([(FAR, 4444)] * 3) + indicators([(HOST, 22)] * 3, orig_h="192.0.2.9")
     assert found == [Indicator("server", None, FAR, 6, 4444), Indicator("attacker", "192.0.2.9")]
     assert as_intel(dict.fromkeys(found, "ab12")).splitlines() == [
         "#fields\tindicator\tindicator_type\tmeta.source\tmeta.desc",
@@ -53,22 +57,26 @@ def test_resolvers_and_shared_addresses_give_nothing(target):
 
 
 def test_a_reply_taken_for_a_flow_does_not_accuse_its_server():
-    assert indicators([(HOST, 50000)], orig_h=FAR, orig_p=53) == indicators([(HOST, 1)], orig_h=SHARED) == []
+    assert (
+        indicators([(HOST, 50000)] * 3, orig_h=FAR, orig_p=53)
+        == indicators([(HOST, 1)] * 3, orig_h=SHARED)
+        == []
+    )
 
 
 @pytest.mark.parametrize(
-    ("targets", "pattern"),
+    "targets",
     [
-        ([(FAR, port) for port in range(1000, 1010)], "many ports"),
-        ([(f"203.0.113.{host}", 8080) for host in range(10)] * 2, "many hosts"),
-        ([(FAR, port) for port in (80, 81, 82)] * 2, "brief"),
-        ([(f"203.0.113.{host}", 8080) for host in range(3)], "brief"),
-        ([(FAR, 22)] * 5, "recurring"),
-        ([("10.0.0.6", 8080)] * 5, "recurring"),
+        [(FAR, port) for port in range(1000, 1010)],
+        [(f"203.0.113.{host}", 8080) for host in range(10)] * 2,
+        [(FAR, port) for port in (80, 81, 82)] * 2,
+        [(f"203.0.113.{host}", 8080) for host in range(3)],
+        [(FAR, 22)] * 5,
+        [("10.0.0.6", 8080)] * 5,
     ],
 )
-def test_victims_are_never_hostile(targets, pattern):
-    found = indicators(targets, pattern)
+def test_victims_are_never_hostile(targets):
+    found = indicators(targets)
     assert found and all(each.source == HOST and not each.hostile_address for each in found)
 
 
@@ -76,7 +84,34 @@ def test_victims_are_never_hostile(targets, pattern):
     "text", ['1.2.3.4 any (msg:"x"; sid:1;)\npass ip any', "2001:db8::1%x;)", "any", "1.0.0.0/8"]
 )
 def test_rule_syntax_in_a_log_reaches_no_rule(text):
-    assert indicators([(text, 4444)] * 3) == indicators([(HOST, 22)], orig_h=text) == []
+    assert indicators([(text, 4444)] * 3) == indicators([(HOST, 22)] * 3, orig_h=text) == []
+
+
+def test_a_server_that_was_used_once_is_hostile_for_every_host():
+    server = [Indicator("server", None, FAR, 6, 443)]
+    assert indicators([(FAR, 443)], resp_bytes=100) == indicators([], [finding(0, HOST, FAR, 443)]) == server
+
+
+def test_a_name_is_exported_even_where_its_address_is_shared():
+    found = indicators(
+        [], [finding(0, HOST, SHARED, 443, "cdn.a.example"), finding(1, HOST, FAR, 53, "x.b.example")]
+    )
+    assert found == [
+        Indicator(kind, None, name) for name in ("cdn.a.example", "b.example") for kind in NAME_KINDS
+    ]
+    assert "cdn.a.example\tIntel::DOMAIN\tzeek-bridge" in as_intel(dict.fromkeys(found, "ab12"))
+
+
+@pytest.mark.parametrize(
+    "name", ['a.example"; sid:1;)', "a.example\n", "a\t.example", "\u212a.example", "com"]
+)
+def test_only_a_plain_name_is_exported(name):
+    assert indicators([], [finding(0, HOST, SHARED, 443, name)]) == []
+
+
+def test_a_scanning_bots_server_is_exported_beside_its_scan():
+    found = indicators([(f"192.0.2.{n}", 23) for n in range(20)], [finding(30, HOST, FAR, 6667)])
+    assert found == [Indicator("scan", HOST, None, 6, 23), Indicator("server", None, FAR, 6, 6667)]
 
 
 def test_ids_are_ours_distinct_and_kept_when_more_is_confirmed():

@@ -1,11 +1,12 @@
 import json
+import os
 import re
 import socket
 from datetime import datetime
 
 import pytest
 
-from tests.incidents.desk import LOCAL, MIDNIGHT, flow
+from tests.incidents.desk import LOCAL, MIDNIGHT, finding, flow
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import output
 from zeek_bridge.incidents.events import community_id
@@ -27,7 +28,22 @@ def test_an_event_is_an_eve_alert(events):
     ends = [event[key] for key in ("src_ip", "src_port", "dest_ip", "dest_port", "proto")]
     assert ends == [LOCAL, 40000, "198.51.100.7", 4444, "TCP"]
     assert event["alert"]["signature_id"] in OWN_SIGNATURE_IDS
-    assert event["alert"]["signature"] == "ZEEK-BRIDGE Attack from a local host (model only)"
+    assert event["alert"]["signature"] == "ZEEK-BRIDGE Local host may be infected (model only)"
+
+
+def test_a_findings_event_has_eves_own_fields_and_says_what_it_looks_like(desk):
+    details = {
+        "http": {"hostname": "a.example", "url": "/x.php", "http_method": "POST"},
+        "dns": {"rrname": "a.example"},
+    }
+    (event,) = desk.find(
+        finding(0, name="a.example", family="Alpha", reasons=["no referrer"], **details)
+    ).events
+    assert event | details == event and "tls" not in event
+    assert event["alert"]["signature"].endswith("may be infected, like Alpha (model only)")
+    told = event["zeek_bridge"]
+    assert told["looks_like"] == "like Alpha, which Suricata saw on 10.0.0.7 on 7 January"
+    assert (told["reasons"], told["destinations"][0]["request"]) == (["no referrer"], "POST a.example/x.php")
 
 
 def test_icmp_has_a_type_and_a_code_in_place_of_ports(desk):
@@ -60,6 +76,18 @@ def test_the_file_is_private_and_a_torn_line_spoils_no_other(tmp_path, events):
     write(events)
     assert [json.loads(line) for line in write.path.read_text().splitlines()[1:]] == events
     assert write.path.stat().st_mode & 0o077 == 0
+
+
+def test_a_folder_that_passes_on_its_group_lets_that_group_read_every_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "MAX_FILE_BYTES", 1)
+    tmp_path.chmod(0o2750)
+    umask = os.umask(0o077)
+    try:
+        for number in range(2):
+            output.EventFile(tmp_path / "out")([{"n": number}])
+    finally:
+        os.umask(umask)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o640] * 2
 
 
 def test_the_file_rotates_and_the_oldest_goes(tmp_path, monkeypatch):

@@ -12,15 +12,17 @@ from tests.incidents.desk import (
     OTHER_LOCAL,
     Desk,
     beacon,
-    finding,
     flow,
     observed,
     strangers,
 )
-from zeek_bridge.incidents import ledger, publishing, rulings, store
-from zeek_bridge.incidents.samples import flows_named
-from zeek_bridge.incidents.tracker import KEPT_PER_DAY, Tracker
+from zeek_bridge.incidents import ledger
+from zeek_bridge.incidents.notes import KEPT_PER_DAY
+from zeek_bridge.incidents.tracker import Tracker
+from zeek_bridge.service import publishing
+from zeek_bridge.store import incidents as store
 from zeek_bridge.store.disk import make_room
+from zeek_bridge.store.samples import flows_named, uids_of
 
 
 @pytest.mark.parametrize(
@@ -34,21 +36,20 @@ from zeek_bridge.store.disk import make_room
 def test_a_scan_or_a_beacon_is_one_incident(desk, flows, pattern):
     (incident,) = desk.add(flows).incidents()
     assert (incident["flows"], incident["pattern"], incident["level"]) == (len(flows), pattern, "critical")
-    assert desk.sent() == [LOCAL]
-    assert 5 <= len(store.samples_of(desk.db, incident["id"])) <= 18
+    assert desk.wait(DAY - 1).told("level") == ["high", "critical"]
+    assert 5 <= len(uids_of(desk.db, incident["id"])) <= 20
 
 
 def test_a_quiet_day_ends_an_incident_and_none_is_lost_between_reports(desk):
     desk.add([row for day in (0, 2, 40) for row in beacon(day * DAY, day * DAY + 2 * HOUR)])
-    assert len({incident["id"] for incident in desk.incidents()}) == len(desk.events) == 3
+    assert len({incident["id"] for incident in desk.incidents()}) == desk.told("cause").count("new") == 3
     assert sum(incident["flows"] for incident in desk.incidents()) == 36
 
 
 def test_an_incident_that_goes_on_is_repeated_daily_in_log_time(desk):
     desk.add(beacon(HOUR, 3 * DAY)).publish()
-    assert [event["timestamp"][:16] for event in desk.events] == [
-        f"2022-01-{day:02}T01:00" for day in (8, 9, 10)
-    ]
+    assert desk.told("cause") == ["new", "worse", "still active", "still active"]
+    assert [stamp[8:13] for stamp in desk.told("timestamp")] == ["08T01", "08T01", "09T02", "10T02"]
     assert len({event["zeek_bridge"]["incident"] for event in desk.events}) == 1
 
 
@@ -67,8 +68,7 @@ def test_nothing_depends_on_batch_cuts_reports_or_restarts(tmp_path, seed):
     for start, stop in pairwise([0, *np.unique(random.integers(1, len(rows), 40)), len(rows)]):
         cut.add(flows[start:stop])
         if random.random() < 0.4:
-            saved, cut.tracker = cut.publish().tracker.saved(), Tracker(3)
-            cut.tracker.restore(saved)
+            cut.restart()
     assert cut.incidents() == whole.add(flows).incidents()
     assert cut.events == whole.events
     assert cut.counts() == whole.counts()
@@ -96,22 +96,8 @@ def test_events_that_a_sink_refused_are_offered_again(desk):
     assert desk.tracker.news() is None
 
 
-def test_scanners_at_midnight_do_not_silence_a_workstation(desk):
-    desk.add([*strangers(30), *(flow(HOUR, f"10.1.0.{n}") for n in range(10))])
-    assert [host.startswith("10.") for host in desk.sent()] == [False] * 10 + [True] * 10
-    assert desk.counts() | {"incidents": 40, "sent": 20, "held": 20, "not_kept": 0} == desk.counts()
-    assert [incident["level"] for incident in desk.incidents()] == ["high"] * 10 + ["low"] * 30
-
-
-def test_a_held_incident_goes_out_once_it_grows_worse_or_the_day_turns(desk):
-    desk.add([flow(0, f"10.1.0.{n}") for n in range(10)])
-    assert LOCAL not in desk.add([flow(1), flow(2, OTHER_LOCAL)]).sent()
-    assert desk.add(beacon(600, 2 * HOUR)).sent()[10:] == [LOCAL]
-    assert OTHER_LOCAL in desk.add([*beacon(2 * HOUR, DAY), flow(DAY + 1, OTHER_LOCAL)]).sent()
-
-
 def test_a_strangers_failed_connections_are_an_incident_only_from_the_third(tmp_path):
-    desk = Desk(tmp_path).add(strangers(1, 0, resp_bytes=0) + strangers(1, 60, resp_bytes=0))
+    desk = Desk(tmp_path, 0).add(strangers(1, 0, resp_bytes=0) + strangers(1, 60, resp_bytes=0))
     assert desk.sent() == []
     assert desk.add(strangers(1, 120, resp_bytes=0)).sent() == ["100.64.0.0"]
     assert (desk.counts()["incidents"], desk.counts()["not_kept"]) == (1, 0)
@@ -143,7 +129,7 @@ def test_a_busy_scanner_is_kept_even_after_a_flood_of_single_probes(desk):
 
 
 def test_a_full_table_drops_the_unseen_and_the_lowest_first(desk, monkeypatch):
-    monkeypatch.setattr(publishing, "MAX_INCIDENTS", 40)
+    monkeypatch.setattr(store, "MAX_INCIDENTS", 40)
     kept = desk.add([flow(0), *strangers(100)]).incidents()
     assert len(kept) <= 40 and set(desk.sent()) <= {incident["orig_h"] for incident in kept}
     assert desk.db.execute("SELECT count(*) FROM incident_flows").fetchone()[0] == len(kept)
@@ -151,15 +137,15 @@ def test_a_full_table_drops_the_unseen_and_the_lowest_first(desk, monkeypatch):
 
 @pytest.mark.parametrize("absurd", [-MIDNIGHT - 5, 1e18])
 def test_an_absurd_timestamp_pins_nothing(desk, absurd):
-    desk.add([*beacon(0, HOUR), flow(absurd), flow(absurd, OTHER_LOCAL), *beacon(HOUR, DAY + HOUR)])
-    assert desk.sent() == [LOCAL, OTHER_LOCAL, LOCAL]
-    assert desk.incidents()[0]["last_seen"] == MIDNIGHT + DAY + HOUR - 600
+    desk.add([*beacon(0, HOUR), flow(absurd), flow(absurd, OTHER_LOCAL), *beacon(HOUR, DAY + 3 * HOUR)])
+    assert desk.sent() == [LOCAL, LOCAL, OTHER_LOCAL, LOCAL]
+    assert desk.incidents()[0]["last_seen"] == MIDNIGHT + DAY + 3 * HOUR - 600
     assert not store.list_incidents(desk.db, MIDNIGHT + 3 * DAY)
 
 
 def test_a_scan_right_after_weeks_of_silence_is_one_incident_at_its_own_time(desk):
     desk.add([flow(0, OTHER_LOCAL), *(flow(30 * DAY + n, resp_p=n) for n in range(50))])
-    assert desk.sent() == [OTHER_LOCAL, LOCAL]
+    assert len(set(desk.told("incident"))) == 2
     assert (desk.incidents()[0]["first_seen"], desk.incidents()[0]["flows"]) == (MIDNIGHT + 30 * DAY, 50)
 
 
@@ -178,28 +164,15 @@ def test_sample_flows_come_back_as_they_were(desk):
     assert flows_named(desk.db, [incident["id"]]).drop("subject").equals(flows.take(np.arange(1)))
 
 
-def test_a_label_of_normal_holds_until_a_later_model_still_sees_attacks(desk):
-    id = desk.add([flow(0)]).incidents()[0]["id"]
-    rulings.record(desk.db, [rulings.Label(id, "normal")], flows_named(desk.db, [id]), 1)
-    assert not desk.add(beacon(600, DAY + HOUR)).incidents() and len(desk.events) == 1
-    assert [each["id"] for each in desk.add([flow(DAY + HOUR, resp_p=23)], version=2).incidents()] == [id]
-
-
 def test_a_driver_without_a_state_takes_each_report_once(desk):
     outgoing = desk.add([flow(0), flow(1)]).tracker.take_outgoing()
-    assert [due["flow"]["uid"] for due in outgoing] == [flow(0)["uid"]]
+    assert [due.destination.flow["uid"] for due in outgoing] == [flow(0)["uid"]]
     assert not desk.tracker.take_outgoing()
 
 
 def test_an_open_incident_that_was_pruned_comes_back_with_any_flow(desk):
     desk.add([flow(0), flow(1)]).publish().db.execute("DELETE FROM incidents")
     (incident,) = desk.add([flow(2, resp_p=23)]).incidents()
-    assert (incident["flows"], incident["typical"]["resp_p"]) == (3, 23)
+    assert [each["port"] for each in incident["destinations"]] == [4444, 23]
     make_room(desk.folder, 0, set())
     assert desk.incidents() == [incident]
-
-
-def test_a_finding_is_an_incident_and_is_sent_once(desk):
-    desk.tracker.add_findings([finding(0), finding(0)])
-    assert desk.sent() == [LOCAL]
-    assert desk.events[0]["dest_ip"] == desk.incidents()[0]["typical"]["resp_h"] == "198.51.100.7"

@@ -65,10 +65,10 @@ def test_a_backward_period_and_an_empty_state_are_refused(hostile_site, tmp_path
         read_period(folder, None, None)
 
 
-def test_the_page_is_private_and_needs_no_heavy_library(hostile_site, tmp_path):
+def test_the_page_is_private_and_needs_no_learning_library(hostile_site, tmp_path):
     page = tmp_path / "report.html"
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['sklearn', 'polars', 'numba', 'river']));"
+        "import sys; sys.modules.update(dict.fromkeys(['sklearn', 'river']));"
         "from zeek_bridge.cli.app import main; main()"
     )
     subprocess.run(

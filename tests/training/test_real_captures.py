@@ -29,7 +29,7 @@ def harmless_alerts(flows, seed):
 
 
 def incidents(engine):
-    return list(engine.tracker.news().incidents.values()) if engine.tracker.news() else []
+    return engine.tracker.news().incidents if engine.tracker.news() else []
 
 
 @pytest.fixture(scope="module")

@@ -1,27 +1,24 @@
 """The `explain` command."""
 
 import gc
-from textwrap import wrap
 from typing import Annotated, Any
 
 import typer
 
+from zeek_bridge.channels.findings import Finding, Likeness
+from zeek_bridge.cli import dossier
+from zeek_bridge.cli.dossier import WIDTH, heading, paragraph
 from zeek_bridge.cli.options import Config, Json, State, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, utc
-from zeek_bridge.incidents.wording import amount, destination, plural, standing
+from zeek_bridge.incidents import wording
+from zeek_bridge.incidents.wording import amount, destination, plural
 
 app = typer.Typer()
 
-WIDTH = 100
-_LEVELS = {
-    "critical": "a local host is attacking, and keeps at it",
-    "high": "a local host is attacking",
-    "medium": "an outside host keeps attacking, and gets answers",
-    "low": "an outside host is attacking",
-}
+MAX_UIDS, MAX_ALERTS = 12, 20
 _DECIDERS = {
-    "override": "The votes were overruled: the flow is nearly the same as one that an analyst labelled,"
-    " or one that a rare signature hit.",
+    "override": "The votes were overruled: the flow is nearly the same as one that a rare signature hit,"
+    " or that an analyst confirmed.",
     "imported": "Models of other sites voted too, and turned the verdict.",
     "novelty": "The votes do not count: the flow is too unlike what the model has learned from.",
     "outlier": "The votes do not count: the flow is an outlier of the class that they chose.",
@@ -30,12 +27,14 @@ _DECIDERS = {
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="ID", help="An incident's id, or a flow's Zeek uid.")],
+    subject: Annotated[
+        str, typer.Argument(metavar="ID", help="An incident's id, a flow's Zeek uid, or a host.")
+    ],
     state: State = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Say why an incident, or a flow, got its verdict."""
+    """Say why an incident was raised, what a host has done, or why a flow got its verdict."""
     gc.set_threshold(200_000)  # Its time goes to imports, which make many objects and no garbage.
     settings = settings_from(config, state=state)
     from zeek_bridge.store.folder import StateFolder
@@ -46,50 +45,67 @@ def explain(
 
 
 def _show_explanation(told: dict[str, Any]) -> None:
+    if "host" in told:
+        _show_host(told)
+        return
     if told["incident"]:
-        _show_incident(told["incident"], told["alerts"])
+        dossier.show_incident(told["incident"], _alert_rows(told["alerts"]), _likeness(told["teachers"]))
+    elif told["finding"]:
+        _show_flow(told)
+        dossier.show_finding(Finding.from_json(told["finding"]))
+    if not told["finding"]:
+        _show_judgement(told)
+    if told["incident"]:
+        heading("To look up in Zeek's logs")
+        paragraph(" ".join(told["uids"][:MAX_UIDS]))
+
+
+def _show_host(told: dict[str, Any]) -> None:
+    count = len(told["incidents"]) + len(told["more_incidents"])
+    show(f"Host {told['host']} has {plural(count, 'incident') if count else 'no incidents'}.")
+    if told["alerts"]:
+        heading("Suricata's alerts on its flows")
+        show_table(("", utc(each["ts"]), _signature(each)) for each in told["alerts"][:MAX_ALERTS])
+    for each in told["incidents"]:
+        show()
+        _show_explanation(each)
+    if told["more_incidents"]:
+        heading("Its other incidents")
+        paragraph(" ".join(told["more_incidents"]))
+
+
+def _likeness(teachers: list[dict[str, Any]]) -> str | None:
+    about = ("signature_id", "signature", "seen_at", "host")
+    return wording.likeness(Likeness(**{name: teachers[0][name] for name in about})) if teachers else None
+
+
+def _show_judgement(told: dict[str, Any]) -> None:
+    if told["incident"]:
+        show()
     _show_flow(told)
     _show_features(told)
     if told["votes"]:
-        _heading("How the members of the pool voted")
+        heading("How the members of the pool voted")
         votes = (
-            (each["member"], each["vote"].replace("rejected", "unsure"), f"{each['say']:.0%} of the say")
+            (each["member"], each["vote"].replace("rejected", "unsure"), f"{each['say']:.0%} of the vote")
             for each in told["votes"]
         )
         show_table(("", *row) for row in votes)
         if told["decided_by"] in _DECIDERS:
-            _paragraph(_DECIDERS[told["decided_by"]])
+            paragraph(_DECIDERS[told["decided_by"]])
     if told["teachers"]:
-        _heading("What taught the model, on flows like this one")
+        heading("What taught the model, on flows like this one")
         show_table(
             ("", _signature(each), f"{plural(each['hits'], 'flow')} from {plural(each['hosts'], 'host')}")
             for each in told["teachers"]
         )
-    if told["incident"]:
-        _heading("To look up in Zeek's logs")
-        _paragraph(" ".join(told["uids"]))
-
-
-def _show_incident(incident: dict[str, Any], alerts: list[dict[str, Any]]) -> None:
-    show(f"Incident {incident['id']} is {incident['level']}: {_LEVELS[incident['level']]}.")
-    sensor = f", seen by {incident['sensor']}" if incident["sensor"] else ""
-    period = f"{utc(incident['first_seen'])} to {utc(incident['last_seen'])} UTC"
-    show_table(
-        [
-            ("", "From", incident["orig_h"] + sensor),
-            ("", "Activity", f"{plural(incident['flows'], 'attack flow')} ({incident['pattern']}), {period}"),
-            *_alert_rows(alerts),
-            ("", "Standing", standing(incident)),
-        ]
-    )
-    show()
 
 
 def _show_flow(told: dict[str, Any]) -> None:
     flow, version, judged_by = told["flow"], told["model_version"], told["judged_by"]
-    verdict = f"{told['verdict']}, by model version {version}"
+    verdict = f"{told['verdict'].replace('rejected', 'unsure')}, by model version {version}"
     if not version:
-        verdict = "rejected, for there is no model"
+        verdict = "unsure, for there is no model"
     elif version != judged_by:
         verdict += ", the one in use"
     rows = [
@@ -103,7 +119,7 @@ def _show_flow(told: dict[str, Any]) -> None:
         rows += [
             ("", name, told[key]) for name, key in (("Incident", "part_of"), ("Label", "label")) if told[key]
         ]
-    show(f"{'A typical flow' if told['incident'] else 'Flow'}: {flow['uid']}")
+    show(f"{'Its most suspicious flow' if told['incident'] else 'Flow'}: {flow['uid']}")
     show_table(rows)
 
 
@@ -112,9 +128,9 @@ def _show_features(told: dict[str, Any]) -> None:
         return
     weighed = features[0]["weight"] is not None
     if not weighed:
-        _heading("No feature decided it. These lie furthest from normal")
+        heading("No feature decided it. These lie furthest from normal")
     else:
-        _heading(
+        heading(
             "What made it an attack" if told["verdict"] == "attack" else "What sets it apart from attacks"
         )
     rows = [
@@ -150,13 +166,3 @@ def _alert_rows(alerts: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
 def _signature(alert: dict[str, Any]) -> str:
     id = alert["signature_id"] if alert["signature_id"] > 0 else ""  # An analyst's label has none.
     return f"{id} {(alert['signature'] or '')[:WIDTH]}".strip()
-
-
-def _heading(text: str) -> None:
-    show()
-    show(f"{text}:")
-
-
-def _paragraph(text: str) -> None:
-    for line in wrap(text, WIDTH, replace_whitespace=False):
-        show(f"  {line}")

@@ -1,17 +1,20 @@
 """The `incidents` command."""
 
 import sys
+from collections.abc import Callable
 from enum import StrEnum
-from ipaddress import ip_network
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from zeek_bridge.cli.options import Config, Json, Since, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, tell, utc
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents.ranking import LEVELS
-from zeek_bridge.incidents.wording import destination, standing
+from zeek_bridge.incidents import views
+from zeek_bridge.incidents.places import as_network, as_place
+from zeek_bridge.incidents.records import LEVELS, Incident
+from zeek_bridge.incidents.wording import looks_like, shortened, standing, target
+from zeek_bridge.wording import span
 
 app = typer.Typer()
 
@@ -28,6 +31,12 @@ def incidents(
         str | None,
         typer.Option("--from", metavar="NETWORK", help="Only originators at this address or network."),
     ] = None,
+    destination: Annotated[
+        str | None,
+        typer.Option(
+            "--to", metavar="NETWORK|NAME", help="Only those with a destination there, or below that name."
+        ),
+    ] = None,
     level: Annotated[
         Level | None, typer.Option(case_sensitive=False, help="Only this level and worse.")
     ] = None,
@@ -35,7 +44,7 @@ def incidents(
         bool | None,
         typer.Option("--alerted/--model-only", help="Only those on which Suricata did, or did not, alert."),
     ] = None,
-    held: Annotated[bool, typer.Option("--held", help="Only those that were not sent.")] = False,
+    unsent: Annotated[bool, typer.Option("--held", help="Only those that were not sent.")] = False,
     dismissed: Annotated[bool, typer.Option("--all", help="Also those allowed, or labelled normal.")] = False,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="The most of each kind; 0 for all.")] = 20,
     state: State = None,
@@ -44,24 +53,23 @@ def incidents(
     json: Json = False,
 ) -> None:
     """List incidents, the most serious first."""
-    from zeek_bridge.incidents import store
     from zeek_bridge.reports.status import read_status
+    from zeek_bridge.store import incidents as store
     from zeek_bridge.store.folder import StateFolder
 
-    try:
-        network = None if source is None else ip_network(source, strict=False)
-    except ValueError as error:
-        raise UserError(f"--from: {error}") from error
+    network, place = _parsed("--from", source, as_network), _parsed("--to", destination, as_place)
     period = moment(since) or 0.0, moment(until)
     if period[1] is not None and period[0] > period[1]:
         raise UserError("--since must be before --until")
-    wanted = store.Filter(network, LEVELS.index(level or LEVELS[0]), alerted, held, dismissed)
+    wanted = store.Filter(network, place, LEVELS.index(level or LEVELS[0]), alerted, unsent, dismissed)
     with StateFolder(settings_from(config, state=state).state) as folder:
         listed, left_out = store.top_of_each_kind(folder.db, *period, wanted, limit or None)
         counts = store.incident_counts(folder.db, *period)
         waiting_for = None if counts["incidents"] else read_status(folder)["waiting_for"]
-    if json or csv:
-        (show_json if json else _show_csv)(listed)
+    if json:
+        show_json(list(map(views.as_json, listed)))
+    elif csv:
+        _show_csv(listed)
     else:
         _show_tables(listed)
     _tell_counts(counts, left_out)
@@ -69,53 +77,65 @@ def incidents(
         tell(f"Nothing can be found without a model, which is waiting for {waiting_for}.")
 
 
-def _show_tables(listed: list[dict[str, Any]]) -> None:
-    header = ("Id", "Level", "From", "Typically to", "Pattern", "Flows", "First (UTC)", "Last (UTC)", "")
+def _parsed(option: str, text: str | None, parse: Callable[..., str]) -> str | None:
+    try:
+        return None if text is None else parse(text, strict=False)
+    except UserError as error:
+        raise UserError(f"{option}: {error}") from error
+
+
+def _show_tables(listed: list[Incident]) -> None:
+    header = ("Id", "Level", "From", "To", "Looks like", "Flows", "First (UTC)", "For", "")
     for alerted, title in KINDS.items():
-        rows = [
-            (
-                each["id"],
-                each["level"],
-                f"{each['orig_h']} {each['sensor']}".strip(),
-                destination(each["typical"]),
-                each["pattern"],
-                f"{each['flows']:,}",
-                utc(each["first_seen"]),
-                utc(each["last_seen"]),
-                standing(each),
-            )
-            for each in listed
-            if each["suricata_alerted"] == alerted
-        ]
-        if rows:
+        if rows := [_row(each) for each in listed if bool(each.signatures) == alerted]:
             show(title)
             show_table([header, *rows], right=(5,))
             show()
 
 
-def _show_csv(listed: list[dict[str, Any]]) -> None:
+def _row(incident: Incident) -> tuple[str, ...]:
+    more = len(incident.destinations) - 1
+    others = f", {incident.pattern}" if incident.scan else f" +{more}" * bool(more)
+    return (
+        incident.id,
+        LEVELS[incident.level],
+        f"{incident.orig_h} {incident.sensor}".strip(),
+        target(incident.lead) + others,
+        shortened(looks_like(incident), 40),
+        f"{incident.flows:,}",
+        utc(incident.first_seen),
+        span(incident.last_seen - incident.first_seen),
+        standing(incident),
+    )
+
+
+def _show_csv(incidents: list[Incident]) -> None:
     import polars as pl
 
     from zeek_bridge.incidents.spreadsheet import as_text
 
+    listed = list(map(views.as_json, incidents))
     columns = {name: [each[name] for each in listed] for name in _CSV_COLUMNS}
     columns |= {name: [utc(each[name], "%FT%TZ") for each in listed] for name in ("first_seen", "last_seen")}
     columns |= {
         name: [each["typical"][name] for each in listed] for name in ("resp_h", "resp_p", "service", "uid")
     }
     # Not called `label`: filled in by an analyst, that column goes back in through `label --csv`.
-    table = pl.DataFrame(columns | {"standing": list(map(standing, listed))}).rename({"uid": "typical_flow"})
+    columns |= {name: [each[name] for each in listed] for name in ("standing", "family", "looks_like")}
+    columns |= {name: [each["destinations"][0][name] for each in listed] for name in ("name", "request")}
+    columns["reasons"] = ["; ".join(each["reasons"]) for each in listed]
+    table = pl.DataFrame(columns).rename({"uid": "typical_flow"})
     sys.stdout.write(
         table.with_columns(as_text(each) for each in table if each.dtype == pl.String).write_csv()
     )
 
 
 def _tell_counts(counts: dict[str, int], left_out: int) -> None:
-    sentence = "Incidents: {incidents:,}, of which {sent:,} sent and {held:,} held back."
+    sentence = "Incidents: {incidents:,}, of which {sent:,} sent and {held:,} not."
     if counts["dismissed"]:
         sentence += " Allowed or labelled normal: {dismissed:,} (--all)."
     if counts["not_kept"]:
-        sentence += " Only counted, far over the budget: {not_kept:,}."
+        sentence += " Only counted, in a flood: {not_kept:,}."
     if left_out:
         sentence += f" Not shown: {left_out:,} (--limit 0)."
     tell(sentence.format_map(counts))

@@ -70,6 +70,7 @@ def export(
             ("Confirmed incidents", f"{report['incidents']:,}", ""),
             ("Suricata rules", f"{report['rules']:,}", report["rules_file"]),
             ("Hostile addresses", f"{report['addresses']:,}", report["intel_file"]),
+            ("Hostile names", f"{report['names']:,}", report["intel_file"]),
         ],
         right=(1,),
     )

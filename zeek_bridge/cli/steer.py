@@ -14,6 +14,7 @@ from zeek_bridge.incidents.wording import destination, plural
 
 app = typer.Typer()
 
+MAX_SHOWN = 20  # Channels.
 MAX_INTEGER = 2**63 - 1
 _NEXT_UPDATE = "The model changes at the next update; `update` makes one now."
 
@@ -39,20 +40,21 @@ def label(
 ) -> None:
     """Mark incidents or flows as attack or normal, above Suricata's word. Alone, list the labels."""
     settings = settings_from(config, state=state)
-    from zeek_bridge.incidents import rulings
     from zeek_bridge.service.requests import ask
     from zeek_bridge.store.folder import StateFolder
+    from zeek_bridge.store.labels import listed
+    from zeek_bridge.triage.labels import WORDS, Label, as_label, read_labels
 
     if not (words or csv or undo):
         with StateFolder(settings.state) as folder:
-            (show_json if json else _show_labels)(rulings.listed(folder.db))
+            (show_json if json else _show_labels)(listed(folder.db))
         return
     subjects, word = list(words or []), None
-    if subjects and not (undo and subjects[0].lower() not in rulings.WORDS):
-        word = rulings.as_label(subjects.pop(0))
+    if subjects and not (undo and subjects[0].lower() not in WORDS):
+        word = as_label(subjects.pop(0))
     word = word or ("normal" if undo else None)  # Any will do for a label that is to go.
-    labels = {subject: rulings.Label(subject, word or "") for subject in subjects}
-    labels |= {each.subject: each for each in (rulings.read_labels(csv, word) if csv else ())}
+    labels = {subject: Label(subject, word or "") for subject in subjects}
+    labels |= {each.subject: each for each in (read_labels(csv, word) if csv else ())}
     if not labels:
         raise UserError("name incidents, Zeek uids or groups, or a file of them with --csv")
     if undo:
@@ -64,6 +66,8 @@ def label(
         show_json(report)
     elif report["changed"]:
         show(f"{'Removed' if undo else 'Stored'} {plural(report['changed'], 'label')}. {_NEXT_UPDATE}")
+        _show_channels("Covered, on these hosts only", report.get("covers", []))
+        _show_channels("Not covered, for no event has named them yet", report.get("not_covered", []))
     if unknown := report["unknown"]:
         named = ", ".join(subject[:40] for subject in unknown[:5]) + ", ..." * (len(unknown) > 5)
         tell(f"Skipped {len(unknown):,} {'without a label' if undo else 'not kept in this state'}: {named}")
@@ -114,7 +118,12 @@ def allow(
         str | None, Option("--from", metavar="NETWORK", help="The originator's address or network.")
     ] = None,
     destination: Annotated[
-        str | None, Option("--to", metavar="NETWORK", help="The responder's address or network.")
+        str | None,
+        Option(
+            "--to",
+            metavar="NETWORK|NAME",
+            help="The responder's address or network, or a name and all below it.",
+        ),
     ] = None,
     port: Annotated[int | None, Option(min=0, max=65535, help="The responder's TCP or UDP port.")] = None,
     service: Annotated[str | None, Option(metavar="NAME", help="Zeek's name for it, such as ntp.")] = None,
@@ -144,7 +153,7 @@ def allow(
     if adding:
         effects = {"no_report": no_report or not no_learn, "no_learn": no_learn}
         report = ask(settings, "allow", **entry, **effects, reason=reason, expires_at=_expiry(lasts, until))
-        message = f"Added entry {report['id']}."
+        message = f"Added entry {report['id']}, which covers {report['covers']}."
         message += f" It hides {plural(report['incidents'], 'stored incident')}." * effects["no_report"]
         message += f" {_NEXT_UPDATE}" * no_learn
     elif remove:
@@ -170,6 +179,15 @@ def _expiry(lasts: str | None, until: str | None) -> float | None:
         return time.time() + min(seconds(lasts), 1e10)
     except ValueError as error:
         raise UserError(f"--for: {error}") from error
+
+
+def _show_channels(title: str, channels: list[dict[str, Any]]) -> None:
+    if channels:
+        show(f"{title}:")
+        shown = channels[:MAX_SHOWN]
+        show_table(("", each["host"], "to", each["destination"], f"port {each['port']}") for each in shown)
+    if len(channels) > MAX_SHOWN:
+        show("  and more, which --json lists")
 
 
 def _show_labels(labels: list[dict[str, Any]]) -> None:

@@ -76,7 +76,9 @@ class PipelineRun:
 
     def _book_incidents(self, truth: pl.DataFrame) -> None:
         """An incident is false if the flow that it shows the analyst is normal."""
-        uids = pl.Series([due["flow"]["uid"] for due in self.engine.tracker.take_outgoing()], dtype=pl.String)
+        uids = pl.Series(
+            [due.destination.flow["uid"] for due in self.engine.tracker.take_outgoing()], dtype=pl.String
+        )
         shown = truth.filter(pl.col("uid").is_in(uids.implode()))
         for hour, label in shown[["hour", "label"]].iter_rows():
             self.engine.ledger[hour].update(incidents=1, false_incidents=label == "normal")

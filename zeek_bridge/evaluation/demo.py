@@ -7,10 +7,11 @@ import polars as pl
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
 from zeek_bridge.evaluation.tally import Figures
-from zeek_bridge.incidents.store import Incident, incident_counts, list_incidents
+from zeek_bridge.incidents.records import Incident
 from zeek_bridge.service.replay import OnProgress, VerdictFile, replay
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.incidents import incident_counts, list_incidents
 
 FIRST_HOURS = 6  # Told apart, since behaviour that goes on without alerts stops being new.
 
@@ -85,14 +86,14 @@ def _first_catch_after_alert_s(story: traffic.Story, flows: pl.DataFrame) -> flo
 def _incident_figures(story: traffic.Story, flows: pl.DataFrame, incidents: list[Incident]) -> Figures:
     """An incident is judged by its typical flow, which is the one that an analyst is shown."""
     families = dict(flows["uid", "family"].iter_rows())
-    false = [each for each in incidents if families[each["typical"]["uid"]] is None]
-    new = [each for each in incidents if families[each["typical"]["uid"]] == story.new_family]
+    false = [each for each in incidents if families[each.lead.flow["uid"]] is None]
+    new = [each for each in incidents if families[each.lead.flow["uid"]] == story.new_family]
     uncovered = story.missed_hosts + story.later_hosts
     return {
         "all": len(incidents),
-        "sent": sum(each["sent_at"] is not None for each in incidents),
+        "sent": sum(each.sent_at is not None for each in incidents),
         "false": len(false),
-        "false_sent": sum(each["sent_at"] is not None for each in false),
+        "false_sent": sum(each.sent_at is not None for each in false),
         "uncovered_hosts": len(uncovered),
-        "uncovered_found": {each["orig_h"]: each["id"] for each in new if each["orig_h"] in uncovered},
+        "uncovered_found": {each.orig_h: each.id for each in new if each.orig_h in uncovered},
     }

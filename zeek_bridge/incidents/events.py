@@ -7,13 +7,17 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 from typing import Any
 
-from zeek_bridge.incidents.ranking import CRITICAL, HIGH, LEVELS
+from zeek_bridge.incidents import views, wording
+from zeek_bridge.incidents.dispatch import Cause, Report
+from zeek_bridge.incidents.records import CRITICAL, LEVELS, Destination
 from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
 from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 FORMAT = 1
 # For each level, one where only the model saw the incident, then one where Suricata also alerted.
-SIGNATURE_IDS = OWN_SIGNATURE_IDS[: 2 * len(LEVELS)]
+# The last is the daily summary's.
+SIGNATURE_IDS = OWN_SIGNATURE_IDS[: 2 * len(LEVELS) + 1]
+SHOWN_DESTINATIONS = 10  # And any more that no event has named yet.
 
 Event = dict[str, Any]
 
@@ -25,15 +29,15 @@ _PAIRED = {
 }
 
 
-def as_event(incident: dict[str, Any]) -> Event:
-    """Takes one of `News.outgoing`."""
-    flow, level, alerted = incident["flow"], incident["level"], bool(incident["signatures"])
-    origin = "a local host" if level >= HIGH else "outside"
-    manner = "Persistent attack" if level % 2 else "Attack"
-    seen_by = "Suricata also alerted" if alerted else "model only"
+def as_event(report: Report) -> Event:
+    incident, shown = report.incident, report.destination
+    flow, level, alerted = shown.flow, incident.level, bool(incident.signatures)
+    is_summary = report.cause == Cause.SUMMARY
     optional = {"host": flow["sensor"], "community_id": community_id(flow)}
+    if channel := shown.finding and shown.finding.channel:
+        optional |= {"dns": channel.dns, "tls": channel.tls, "http": channel.http}
     return {
-        "timestamp": _timestamp(incident["last_seen"]),
+        "timestamp": _timestamp(max(each.incident.last_seen for each in (report, *report.others))),
         "event_type": "alert",
         "src_ip": flow["orig_h"],
         "dest_ip": flow["resp_h"],
@@ -43,25 +47,70 @@ def as_event(incident: dict[str, Any]) -> Event:
         "alert": {
             "action": "allowed",
             "gid": 1,
-            "signature_id": SIGNATURE_IDS[2 * level + alerted],
-            "rev": 1,
-            "signature": f"ZEEK-BRIDGE {manner} from {origin} ({seen_by})",
+            "signature_id": SIGNATURE_IDS[-1 if is_summary else 2 * level + alerted],
+            "rev": 2,
+            "signature": f"ZEEK-BRIDGE {_message(report)}",
             "category": "Misc Attack",
             "severity": min(CRITICAL - level + 1, 3),
         },
         "zeek_bridge": {
             "format": FORMAT,
-            "incident": incident["id"],
+            "incident": incident.id,
+            "cause": report.cause.value,
             "level": LEVELS[level],
-            "pattern": incident["pattern"],
+            "pattern": incident.pattern,
             "suricata_alerted": alerted,
-            "suricata_signatures": incident["signatures"],
-            "first_seen": _timestamp(incident["first_seen"]),
-            "flows": incident["flows"],
+            "suricata_signatures": list(incident.signatures),
+            "first_seen": _timestamp(incident.first_seen),
+            "flows": incident.flows,
             "uid": flow["uid"],
-            "model_version": incident["model_version"],
+            "model_version": incident.model_version,
+            **{key: value for key, value in _particulars(report).items() if value},
         },
     }
+
+
+def _message(report: Report) -> str:
+    """The same for all events of a kind, so that a SIEM can group by it."""
+    incident = report.incident
+    if report.cause == Cause.SUMMARY:
+        return "Daily summary of attacks from outside"
+    like = "".join(f", like {name}" for name in incident.family[:1])
+    seen_by = "Suricata also alerted" if incident.signatures else "model only"
+    return f"{wording.headline(incident)}{like}{', among others' * bool(report.others)} ({seen_by})"
+
+
+def _particulars(report: Report) -> dict[str, Any]:
+    incident, shown = report.incident, report.destination
+    listed = [each for each in incident.ranked if not each.covered]
+    listed = [
+        each for at, each in enumerate(listed) if at < SHOWN_DESTINATIONS or incident.is_unreported(each)
+    ]
+    finding = shown.finding
+    return {
+        **views.judgement(incident, shown),
+        "destinations": list(map(_destination, listed)),
+        "earlier_alerts": finding and list(map(wording.alert, finding.alerts)),
+        "before": finding and [wording.step(each, finding.channel.first_seen) for each in finding.before],
+        "hosts": report.hosts,
+        "others": list(map(_mention, report.others)),
+    }
+
+
+def _destination(destination: Destination) -> dict[str, Any]:
+    times = {"first_seen": _timestamp(destination.first_seen), "last_seen": _timestamp(destination.last_seen)}
+    return {key: value for key, value in (views.outline(destination) | times).items() if value is not None}
+
+
+def _mention(report: Report) -> dict[str, Any]:
+    incident, shown = report.incident, report.destination
+    ends = {"src_ip": incident.orig_h, "dest_ip": shown.address, "dest_port": shown.port}
+    news = [
+        each.address for each in incident.destinations if each is not shown and incident.is_unreported(each)
+    ]
+    optional = {"host": incident.sensor, "family": next(iter(incident.family), None), "also_to": news}
+    told = {"incident": incident.id, "level": LEVELS[incident.level], **ends}
+    return told | {key: value for key, value in optional.items() if value}
 
 
 def community_id(flow: dict[str, Any]) -> str | None:

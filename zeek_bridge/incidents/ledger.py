@@ -1,7 +1,8 @@
-"""The fixed table of open incidents, and the kernel that decides, flow by flow, which are kept and sent.
+"""Fixed tables that count attack verdicts by host and by channel, and pick the few flows worth a closer look.
 
-Each decision rests only on the attack flows before it, so none depends on where batches were cut. Suricata's
-alerts race with their flows, and therefore have no part in any of them.
+A flood may bring a million verdicts a second, to as many destinations. The kernel lists a bounded number of
+each host's channels, and takes a note when one is listed or has grown. Incidents are made from the notes.
+Each note rests only on the flows before it, so none depends on where batches were cut.
 """
 
 from typing import NamedTuple
@@ -10,225 +11,287 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.context import EPISODE_S
-from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.incidents.ranking import CRITICAL, DAY_S, FAIR_SAMPLES, HIGH, LOW, MEDIUM
+from zeek_bridge.features.keys import Keys
+from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, MANY, PERSISTENT_SPELLS, SPELL_S
 
 SLOTS, WAYS = 1 << 16, 4
 MAX_SIGNATURES = 4
-# Of the fair samples, the latest take turns in a few places. So do flows to new ports, and to new hosts.
-ROTATING_SAMPLES = 3
-_FAIR, _NEW_PORT, _NEW_HOST = range(3)
-PERSISTENT_SPELLS, INTENSE_FLOWS = 6, 100
-ENOUGH_FLOWS, SURE = 3, 0.9  # An incident takes this many flows, or one with this much suspicion.
-LARGE_FLOWS = 10  # Such incidents have room of their own, which a flood of single probes cannot fill.
-# Once the day's budget is spent, each level may still send this share of it, less what its betters sent.
-_RESERVE = (0.0, 0.3, 1.0, 1.0)
+# Most false verdicts are lone and half-hearted, and attacks seldom stop at two flows. So a channel is listed
+# at this many flows, of its own or to unlisted channels, or at one flow with this much suspicion.
+ENOUGH_FLOWS, SURE = 3, 0.9
+# A local host may list this many channels at once, and one more in each spell. Those that it uses again may
+# overdraw by as many, and those that it comes back to by twice as many, so a scan cannot crowd out a beacon.
+BURST = 16
+NOTE_EVERY_S = 3600
+# An outside host gets further than the others with a reply of this size, if it is this many times theirs.
+FURTHER_BYTES, FURTHER_TIMES = 1000, 4
+LARGE_FLOWS = 10
+# Each kind of host has its own room in a day, which a flood of another kind cannot fill.
+SMALL, LARGE, FURTHER, LOCAL = range(4)
 
+# A host or a channel.
 ENTRY = np.dtype(
     [
-        ("key", np.uint64),  # Of the sensor and the originator.
-        ("serial", np.int64),  # Tells this incident from the originator's others.
-        ("last_seen", np.float64),
+        ("key", np.uint64),
         ("first_seen", np.float64),
-        ("log_time", np.float64),  # The clock at its latest flow, which no absurd timestamp moves.
-        ("sent_at", np.float64),  # Negative until it has gone out.
+        ("last_seen", np.float64),
+        ("log_time", np.float64),  # The clock at its latest flow.
+        ("noted_at", np.float64),
         ("flows", np.int64),
-        ("hosts", np.uint64),  # One of 64 bits for each responder,
-        ("ports", np.uint64),  # and for each port.
-        ("signatures", np.int64, MAX_SIGNATURES),  # Of Suricata's alerts on its flows; 0 where unused.
-        ("opened_day", np.int32),
-        ("spells", np.int32),  # Ten-minute periods in which it was active.
-        ("samples", np.int32, 3),  # How many have been taken: fair ones, of new ports, and of new hosts.
-        ("model_version", np.int32),
-        ("level", np.uint8),
+        ("unnoted", np.int64, 3),  # Totals since its last note. A host's are those of its unlisted channels.
+        ("signatures", np.int64, MAX_SIGNATURES),  # Of Suricata's alerts on the same flows; 0 where unused.
+        ("credit", np.float32),  # How many more channels a host may list.
+        ("spells", np.int32),
         ("local", np.bool_),
-        ("served", np.bool_),  # A responder has sent it payload.
-        ("sure", np.bool_),
-        ("kept", np.bool_),
+        ("served", np.bool_),
+        ("opened", np.bool_),  # A host has had enough flows,
+        ("listed", np.bool_),  # and there was room for it.
+        ("changed", np.bool_),  # Since it was last published.
     ],
     align=True,
 )
-# What happened at one flow. `place` is its number among the incident's samples.
-NOTE = np.dtype([("flow", np.int64), ("place", np.int32), ("send", np.bool_)], align=True)
-NO_FLOW = -1  # The note holds the last state of an incident that has left the table.
-# One day. Each level has two counts in `kept`, small incidents then large, and in `sent`, repeats then new.
-TALLY = np.dtype([("day", np.int64), ("opened", np.int64), ("kept", np.int64, 8), ("sent", np.int64, 8)])
+NOTE = np.dtype(
+    [
+        ("row", np.int64),  # Of the flow, or NO_FLOW.
+        ("channel", np.uint64),  # 0 for the last flows of a host.
+        ("host", np.uint64),
+        ("now", np.float64),
+        ("first_seen", np.float64),
+        ("last_seen", np.float64),
+        ("flows", np.int64),  # These three are the channel's since its last note.
+        ("sent_bytes", np.int64),
+        ("received_bytes", np.int64),
+        (
+            "other_flows",
+            np.int64,
+        ),  # The host's to unlisted channels, less those that this listing takes over.
+        ("spells", np.int32),
+        ("local", np.bool_),
+        ("served", np.bool_),
+        ("got_further", np.bool_),
+    ],
+    align=True,
+)
+NO_FLOW = -1  # The note has the last totals of an entry that has left its table.
+NOTES_PER_FLOW = 3
+TALLY = np.dtype([("day", np.int64), ("opened", np.int64), ("kept", np.int64, 4)])
+
+
+class Tables(NamedTuple):
+    hosts: np.ndarray
+    channels: np.ndarray
+    largest_replies: NDArray[np.float32]  # To outside attackers, by port.
+
+    @classmethod
+    def empty(cls) -> "Tables":
+        return cls(np.zeros(SLOTS, ENTRY), np.zeros(SLOTS, ENTRY), np.zeros(1 << 16, np.float32))
 
 
 class Attacks(NamedTuple):
     """Flows with an attack verdict."""
 
-    key: Keys
-    responder: Keys
+    host: Keys
+    channel: Keys
     port: NDArray[np.uint16]
     end: NDArray[np.float64]
     now: NDArray[np.float64]  # The clock at the flow's arrival.
     local: NDArray[np.bool_]
-    served: NDArray[np.bool_]
+    sent_bytes: NDArray[np.int64]
+    received_bytes: NDArray[np.int64]
     suspicion: NDArray[np.float32]
 
 
-class Limits(NamedTuple):
-    sent: int  # In a day.
-    kept: int  # In a day, for each level and size.
-
-
-@njit(inline="always")
+@njit(nogil=True)
 def _find(table: np.ndarray, key: np.uint64) -> int:
-    """The key's slot, or else the first of its set, with the bits inverted."""
+    """The key's slot, or -1."""
     first = np.int64(key & np.uint64(SLOTS - WAYS))
     for slot in range(first, first + WAYS):
-        if table[slot].key == key:
-            return slot
-    return ~first  # type: ignore[return-value]
+        if table[slot].key == key and table[slot].flows:
+            return int(slot)
+    return -1
 
 
-@njit(inline="always")
-def _weakest(table: np.ndarray, first: int, now: float) -> int:
-    """A closed incident's slot, or else that of the least serious, so that a flood churns through one way."""
-    weakest, least = first, np.inf
+@njit(nogil=True)
+def _place(table: np.ndarray, key: np.uint64, now: float) -> int:
+    """The key's slot, a closed entry's, or else the least serious one's, so a flood churns through one way."""
+    weakest, least = _find(table, key), np.inf
+    if weakest >= 0:
+        return weakest
+    first = np.int64(key & np.uint64(SLOTS - WAYS))
     for slot in range(first, first + WAYS):
         entry = table[slot]
         quiet_days = abs(now - entry.log_time) / DAY_S
         if entry.flows == 0 or quiet_days > 1:
             return slot
-        worth = 8.0 * entry.kept + 2.0 * entry.level + (entry.flows > 1) - quiet_days
+        worth = 8.0 * entry.listed + 4.0 * entry.local + (entry.flows > 1) - quiet_days
         if worth < least:
             weakest, least = slot, worth
     return weakest
 
 
-@njit(inline="always")
-def _open(entry: np.record, key: np.uint64, end: float) -> None:
-    entry.key, entry.opened_day = key, np.int64(end // DAY_S)
-    entry.serial = np.int64(mix(key, entry.opened_day))
-    entry.first_seen = entry.last_seen = end
-    entry.sent_at, entry.spells = -1, 1
-    entry.flows = entry.hosts = entry.ports = 0
-    entry.local = entry.served = entry.sure = entry.kept = False
-    entry.signatures[:], entry.samples[:] = 0, 0
+@njit(nogil=True)
+def _follows(entry: np.record, key: np.uint64, end: float) -> bool:
+    return bool(entry.key == key and entry.flows > 0 and abs(end - entry.last_seen) <= DAY_S)
 
 
-@njit(inline="always")
-def _is_tentative(entry: np.record) -> bool:
-    """Most false verdicts are lone and half-hearted, and a stranger's one failed connection looks just like
-    a scan's first. Attacks seldom stop at two flows."""
-    return entry.flows < ENOUGH_FLOWS and not (entry.sure and (entry.local or entry.served))
+@njit(nogil=True)
+def _open(entry: np.record, key: np.uint64, end: float, credit: int) -> None:
+    entry.key, entry.flows, entry.spells, entry.credit = key, 0, 1, credit
+    entry.first_seen = entry.last_seen = entry.noted_at = end
+    entry.local = entry.served = entry.opened = entry.listed = entry.changed = False
+    entry.unnoted[:], entry.signatures[:] = 0, 0
 
 
-@njit(inline="always")
-def _level(entry: np.record) -> int:
-    if entry.local:
-        return CRITICAL if entry.spells >= PERSISTENT_SPELLS or entry.flows >= INTENSE_FLOWS else HIGH
-    return MEDIUM if entry.served and entry.spells >= PERSISTENT_SPELLS else LOW
+@njit(nogil=True)
+def _is_new_spell(entry: np.record, end: float) -> bool:
+    return bool(np.int64(end * (1 / SPELL_S)) > np.int64(entry.last_seen * (1 / SPELL_S)))
 
 
-@njit(inline="always")
-def _spend(sent: NDArray[np.int64], level: int, new: bool, budget: int) -> bool:
-    grade = 2 * level + new
-    total = no_lower = 0
-    for other in range(len(sent)):
-        total += sent[other]
-        no_lower += sent[other] * (other >= grade)
-    granted = total < budget or no_lower < budget * _RESERVE[level]
-    sent[grade] += granted
-    return granted
+@njit(nogil=True)
+def _count(entry: np.record, end: float, now: float, local: bool) -> bool:
+    """Returns whether the entry has grown enough for a note: it has doubled, or its level may have risen."""
+    new_spell = _is_new_spell(entry, end)
+    entry.spells += new_spell
+    entry.flows += 1
+    entry.first_seen, entry.last_seen = min(entry.first_seen, end), max(entry.last_seen, end)
+    entry.log_time, entry.local, entry.changed = now, entry.local or local, True
+    return bool(
+        entry.flows & (entry.flows - 1) == 0
+        or entry.flows == INTENSE_FLOWS
+        or (new_spell and entry.spells <= PERSISTENT_SPELLS)
+        or end >= entry.noted_at + NOTE_EVERY_S
+    )
 
 
-@njit(inline="always")
-def _next_place(taken: NDArray[np.int32], kind: int) -> int:
-    number = taken[kind]
-    taken[kind] += 1
-    rotating = FAIR_SAMPLES + (kind - 1) * ROTATING_SAMPLES + number % ROTATING_SAMPLES
-    return min(number, rotating) if kind == _FAIR else rotating
+@njit(nogil=True)
+def _note(note: np.record, row: int, entry: np.record, now: float) -> None:
+    """Moves a channel's unnoted totals to the note."""
+    note.row, note.channel, note.host, note.now = row, entry.key, 0, now
+    note.first_seen, note.last_seen, note.spells = entry.first_seen, entry.last_seen, entry.spells
+    note.flows, note.sent_bytes, note.received_bytes = entry.unnoted[0], entry.unnoted[1], entry.unnoted[2]
+    note.other_flows, note.local, note.served, note.got_further = 0, entry.local, entry.served, False
+    entry.unnoted[:], entry.noted_at = 0, entry.last_seen
 
 
-@njit(inline="always")
-def _bit(key: np.uint64) -> np.uint64:
-    return np.uint64(1) << (key & np.uint64(63))
+@njit(nogil=True)
+def _note_host(note: np.record, host: np.record, now: float) -> None:
+    _note(note, NO_FLOW, host, now)
+    note.host, note.channel, note.other_flows, note.flows = host.key, 0, note.flows, 0
+
+
+@njit(nogil=True)
+def _admit(host: np.record, tally: np.record, got_further: bool, room: NDArray[np.int64]) -> bool:
+    if not host.listed:
+        kind = (
+            LOCAL if host.local else FURTHER if got_further else LARGE if host.flows >= LARGE_FLOWS else SMALL
+        )
+        tally.opened += not host.opened
+        host.opened, host.listed = True, tally.kept[kind] < room[kind]
+        tally.kept[kind] += host.listed
+    return bool(host.listed)
+
+
+@njit(nogil=True)
+def _has_credit(host: np.record, channel: np.record) -> bool:
+    overdraft = BURST * min(channel.spells, 2) if host.local and channel.flows >= ENOUGH_FLOWS else 0
+    return bool(host.credit + overdraft >= 1)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def enter(
-    table: np.ndarray,
-    changed: NDArray[np.bool_],
-    tallies: np.ndarray,
-    attacks: Attacks,
-    limits: Limits,
-    model_version: int,
-    notes: np.ndarray,
-    states: np.ndarray,
+    tables: Tables, tallies: np.ndarray, attacks: Attacks, room: NDArray[np.int64], notes: np.ndarray
 ) -> int:
-    """Enters one day's flows. Fills `notes`, and `states` with their incidents as they then stood."""
-    tally, count = tallies[0], 0
-    for i in range(len(attacks.key)):
-        key, end, now = attacks.key[i], attacks.end[i], attacks.now[i]
-        slot = _find(table, key)
-        known = slot >= 0
-        slot = slot if known else _weakest(table, ~slot, now)
-        entry = table[slot]
-        follows = known and abs(end - entry.last_seen) <= DAY_S
-        # A flow that the clock disbelieves counts towards an open incident, but neither ends nor extends it.
-        stray = known and abs(end - now) > DAY_S and abs(now - entry.last_seen) <= DAY_S
-        if follows:
-            entry.spells += np.int64(end * (1 / EPISODE_S)) > np.int64(entry.last_seen * (1 / EPISODE_S))
-            entry.first_seen, entry.last_seen = min(entry.first_seen, end), max(entry.last_seen, end)
-        elif not stray:
-            if changed[slot]:
-                notes[count].flow, notes[count].send, states[count] = NO_FLOW, False, entry
+    """Enters one day's flows. Fills `notes`, and returns how many there are."""
+    hosts, channels, largest_replies = tables
+    count = 0
+    for i in range(len(attacks.host)):
+        end, now, local, reply = attacks.end[i], attacks.now[i], attacks.local[i], attacks.received_bytes[i]
+        host = hosts[_place(hosts, attacks.host[i], now)]
+        # A flow that the clock disbelieves counts towards an open entry, but neither ends nor extends it.
+        if abs(end - now) > DAY_S and _follows(host, attacks.host[i], now):
+            end = host.last_seen
+        if not _follows(host, attacks.host[i], end):
+            if host.listed and host.unnoted[0]:
+                _note_host(notes[count], host, now)
                 count += 1
-            _open(entry, key, end)
-
-        ports = entry.ports | _bit(mix(np.uint64(1), attacks.port[i]))
-        hosts = entry.hosts | _bit(attacks.responder[i])
-        novelty = _NEW_PORT if ports != entry.ports else _NEW_HOST if hosts != entry.hosts else _FAIR
-        was_tentative = entry.flows == 0 or _is_tentative(entry)
-        entry.ports, entry.hosts = ports, hosts
-        entry.flows += 1
-        entry.local |= attacks.local[i]
-        entry.served |= attacks.served[i]
-        entry.sure |= attacks.suspicion[i] >= SURE
-        entry.level, entry.log_time, entry.model_version = _level(entry), now, model_version
-        if _is_tentative(entry):
-            continue
-        tally.opened += was_tentative
-
-        new = entry.sent_at < 0
-        due = new or entry.last_seen >= entry.sent_at + DAY_S
-        send = due and _spend(tally.sent, entry.level, new, limits.sent)
-        shelf = 2 * entry.level + (entry.flows >= LARGE_FLOWS)
-        admitted = not entry.kept and (send or tally.kept[shelf] < limits.kept)
-        if send:
-            entry.sent_at = entry.last_seen
-        if admitted:
-            entry.kept = True
-            tally.kept[shelf] += 1
-        changed[slot] = entry.kept
-
-        fair = send or admitted or entry.flows & (entry.flows - 1) == 0
-        if entry.kept and (fair or novelty != _FAIR):
-            place = _next_place(entry.samples, _FAIR if fair else novelty)
-            notes[count].flow, notes[count].place, notes[count].send, states[count] = i, place, send, entry
+            _open(host, attacks.host[i], end, BURST if local else MANY)
+        elif host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and _is_new_spell(host, end):
+            _note_host(
+                notes[count], host, now
+            )  # A scan's last flows must not go to the host's next incident.
             count += 1
+        channel = channels[_place(channels, attacks.channel[i], now)]
+        if not _follows(channel, attacks.channel[i], end):
+            if channel.listed and channel.unnoted[0]:
+                _note(notes[count], NO_FLOW, channel, now)
+                count += 1
+            _open(channel, attacks.channel[i], end, 0)
+
+        if host.local and end > host.last_seen:
+            host.credit = min(host.credit + (end - host.last_seen) * (1 / SPELL_S), BURST)
+        host_grew, channel_grew = _count(host, end, now, local), _count(channel, end, now, local)
+        host.served |= reply > 0
+        host.unnoted[0] += not channel.listed
+        channel.unnoted[0] += 1
+        channel.unnoted[1] += attacks.sent_bytes[i]
+        channel.unnoted[2] += reply
+        got_further = False
+        if not local and reply > largest_replies[attacks.port[i]]:
+            got_further = reply >= max(FURTHER_BYTES, FURTHER_TIMES * largest_replies[attacks.port[i]])
+            largest_replies[attacks.port[i]] = reply
+
+        other_flows = 0
+        if not channel.listed:
+            # A stranger's one failed connection looks just like a scan's first, however sure the model is.
+            sure = got_further or (attacks.suspicion[i] >= SURE and (local or reply > 0))
+            goes_on = host_grew and host.listed and not local  # All that a stranger does is one incident.
+            if not (sure or goes_on or max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS):
+                continue
+            if not _admit(host, tallies[0], got_further, room):
+                continue
+            if _has_credit(host, channel):
+                host.credit -= 1
+            elif not (host_grew or got_further):
+                continue
+            other_flows = host.unnoted[0] - channel.flows
+            channel.listed, host.unnoted[0] = True, 0
+        elif not (channel_grew or got_further or host.flows == INTENSE_FLOWS):
+            continue
+
+        note = notes[count]
+        _note(note, i, channel, now)
+        note.host, note.other_flows, host.noted_at = host.key, other_flows, host.last_seen
+        note.served, note.got_further = host.served, got_further
+        if not local:
+            note.spells = host.spells
+        count += 1
     return count
 
 
 @njit(cache=True, nogil=True)
-def mark_alerted(
-    table: np.ndarray,
-    changed: NDArray[np.bool_],
-    keys: Keys,
-    ends: NDArray[np.float64],
-    signatures: NDArray[np.int64],
-) -> None:
+def slots_of(table: np.ndarray, keys: Keys) -> NDArray[np.int64]:
+    """Each key's slot, or -1."""
+    slots = np.empty(len(keys), np.int64)
     for i, key in enumerate(keys):
-        slot = _find(table, key)
-        if slot < 0 or not table[slot].first_seen <= ends[i] <= table[slot].last_seen:
-            continue
-        known = table[slot].signatures
-        for place in range(MAX_SIGNATURES):
-            if known[place] == 0:
-                known[place], changed[slot] = signatures[i], table[slot].kept
-            if known[place] == signatures[i]:
+        slots[i] = _find(table, key)
+    return slots
+
+
+@njit(cache=True, nogil=True)
+def mark_alerted(
+    tables: Tables, hosts: Keys, channels: Keys, ends: NDArray[np.float64], signatures: NDArray[np.int64]
+) -> None:
+    """Marks each alert on its channel and, if that is not listed, on its host."""
+    for i in range(len(hosts)):
+        for table, key in ((tables.channels, channels[i]), (tables.hosts, hosts[i])):
+            slot = _find(table, key)
+            if slot < 0 or not table[slot].first_seen <= ends[i] <= table[slot].last_seen:
+                continue
+            known = table[slot].signatures
+            for place in range(MAX_SIGNATURES):
+                if known[place] == 0:
+                    known[place], table[slot].changed = signatures[i], True
+                if known[place] == signatures[i]:
+                    break
+            if table[slot].listed:
                 break

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import socket
+import stat
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from urllib.parse import urlsplit
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.events import Event
 from zeek_bridge.settings import Settings
-from zeek_bridge.store.folder import private
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def check_sinks(settings: Settings) -> None:
     sinks_of(settings)
     if file := settings.incidents_file:
         try:
-            os.close(private(file, os.O_CREAT | os.O_RDWR))
+            os.close(_open(file, os.O_CREAT | os.O_RDWR))
         except OSError as error:
             raise UserError(f"setting incidents_file: cannot write {file}: {error.strerror}") from error
 
@@ -48,7 +48,7 @@ class EventFile:
 
     def __call__(self, events: list[Event]) -> None:
         self._rotate()
-        with open(self.path, "a+b", opener=private) as file:
+        with open(self.path, "a+b", opener=_open) as file:
             size = file.tell()
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # A crash or a full disk tore it.
                 file.write(b"\n")
@@ -98,6 +98,15 @@ class Syslog:
                 priority = 8 * _LOCAL5 + _SYSLOG_SEVERITY[event["alert"]["severity"]]
                 message = f"<{priority}>{header}zeek-bridge: {_as_line(event)}"
                 channel.sendto(message.encode(), target if self._remote else self._address)
+
+
+def _open(path: str | Path, flags: int) -> int:
+    """A new file is private, unless its folder passes on a group: that is how a shipper is let in."""
+    is_new = not os.path.lexists(path)
+    descriptor = os.open(path, flags, 0o600)
+    if is_new and Path(path).parent.stat().st_mode & stat.S_ISGID:
+        os.fchmod(descriptor, 0o640)  # Whatever the umask.
+    return descriptor
 
 
 def _as_line(event: Event) -> str:

@@ -2,10 +2,11 @@
 
 import polars as pl
 
-_DANGER = r"^[=+\-@\t ]|[\x00-\x1f\x7f-\x9f]"
+_UNSEEN = r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]"  # Controls, direction marks and line separators.
+_DANGER = rf"^[=+\-@ ]|{_UNSEEN}"
 
 
 def as_text(texts: pl.Series) -> pl.Series:
     if not texts.str.contains(_DANGER).any():
         return texts
-    return texts.str.replace_all(r"[\x00-\x1f\x7f-\x9f]", "\ufffd").str.replace(r"^( *[=+\-@])", "'$1")
+    return texts.str.replace_all(_UNSEEN, "\ufffd").str.replace(r"^( *[=+\-@])", "'$1")

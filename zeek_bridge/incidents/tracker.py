@@ -1,232 +1,386 @@
-"""Groups an originator's attack verdicts until it is quiet for a day: a scan or a beacon is one incident."""
+"""Turns attack verdicts and findings into incidents, and into the reports that are to go out.
 
-import hashlib
+The ledger thins the verdicts to a few notes. Notes and findings are then taken in the order of log time, and
+only once the alerts of their batch are known.
+"""
+
+import heapq
+import json
 import logging
 from collections import Counter, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.channels.findings import Finding
-from zeek_bridge.clock import stretches
-from zeek_bridge.features.keys import Keys, text_keys
-from zeek_bridge.features.observer import Observations
-from zeek_bridge.features.table import INDEX
-from zeek_bridge.incidents import ledger
-from zeek_bridge.incidents.ranking import DAY_S, HIGH, pattern
+from zeek_bridge.features.observer import MAX_SENSORS, Observations
+from zeek_bridge.incidents import dispatch
+from zeek_bridge.incidents.allowlist import unreported_flows
+from zeek_bridge.incidents.coverage import Coverage
+from zeek_bridge.incidents.dispatch import Dispatcher, Report
+from zeek_bridge.incidents.grouping import MAX_DESTINATIONS, OpenIncidents, differ, extend, remove, scan_of
+from zeek_bridge.incidents.ledger import NOTE_EVERY_S
+from zeek_bridge.incidents.notes import Ledger, Note, Noted
+from zeek_bridge.incidents.records import DAY_S, SPELL_S, Destination, Flow, Incident, Totals
 from zeek_bridge.model.verdicts import ATTACK, Scores
+from zeek_bridge.state import State
 
 log = logging.getLogger(__name__)
 
-KEPT_PER_DAY = 500  # For each level and size. The rest of a flood is only counted.
-MAX_UNPUBLISHED = 250_000  # Notes. A driver that never publishes loses the oldest.
-ALERTED = ("sensor", "orig_h", "end", "signature_id")  # What `add_alerts` needs of a match.
-_UNLIMITED = 2**62
-_TALLIED_DAYS = 8  # The clock may return to a day that it has left.
-
-
-def incident_id(sensor: str, originator: str, opened_day: int) -> str:
-    return hashlib.sha256(f"{sensor} {originator} {opened_day}".encode()).hexdigest()[:12]
+MAX_OPEN = 65_536
+MAX_UNPUBLISHED = 250_000  # Samples, and reports. A driver that never publishes loses the oldest.
+ROTATING_SAMPLES = 8  # An incident keeps these beside one flow for each destination.
+ALERTED = ("sensor", "orig_h", "resp_h", "resp_p", "end", "signature_id", "signature")  # Of a match.
 
 
 @dataclass(frozen=True)
 class News:
     """What has changed since it was last published. Figures are totals, so storing twice is harmless."""
 
-    incidents: dict[int, dict[str, Any]]  # The latest state of each, by its serial.
-    samples: pl.DataFrame  # SAMPLES, with their incident's `id` and `serial`.
-    outgoing: list[dict[str, Any]]  # Incidents as they stood when they fell due, each with its `flow`.
-    days: list[dict[str, int]]
+    incidents: list[Incident]
+    samples: pl.DataFrame  # OBSERVED, with `model_version`, their incident's `id`, and their `place` in it.
+    outgoing: list[Report]
+    days: list[dict[str, int]]  # How many hosts `opened` an incident on each `day`, and how many were `kept`.
     allowed: dict[int, int]  # The flows that each allowlist entry has kept out.
-    findings: list[Finding]
 
 
 class Tracker:
     def __init__(self, daily_budget: int = 0) -> None:
-        self.daily_budget = daily_budget  # 0 is unlimited.
-        self.allowing: pl.Expr | None = None  # Over flows: the allowlist entry that covers each, or null.
+        self.daily_budget = daily_budget  # 0 sends every incident by itself.
+        self._sending = True
+        self._coverage = Coverage()
+        self._allowing: pl.Expr | None = None
         self._allowed: Counter[int] = Counter()
-        self._table = np.zeros(ledger.SLOTS, ledger.ENTRY)
-        self._changed = np.zeros(ledger.SLOTS, np.bool_)
-        self._tallies: dict[int, np.ndarray] = {}
-        self._unpublished: deque[tuple[np.ndarray, np.ndarray, pl.DataFrame | None]] = deque()
-        self._unpublished_count = 0
+        self._ledger, self._open, self._dispatcher = Ledger(), OpenIncidents(), Dispatcher()
+        self._by_key: dict[int, Incident] = {}  # Of a channel, or of a host for its latest listing.
+        self._clocks: dict[str, float] = {}  # By sensor.
+        self._tidied_day = -1
+        # Taken in, and not yet settled.
+        self._noted: list[Noted] = []
         self._findings: list[Finding] = []
+        # Settled, and not yet published.
+        self._changed: dict[str, Incident] = {}
+        self._samples: deque[pl.DataFrame] = deque()
+        self._sample_count = 0
+        self._outgoing: deque[Report] = deque(maxlen=MAX_UNPUBLISHED)
         self._has_news = False
 
-    def add_findings(self, findings: Sequence[Finding]) -> None:
-        """Takes channels that were judged to be attacks. Each opens its host's incident at once."""
-        self._findings += findings
-        self._has_news |= bool(findings)
+    def cover(self, coverage: Coverage) -> None:
+        """Puts the analysts' labels and the allowlist into effect."""
+        self._settle()
+        self._coverage, self._allowing = coverage, unreported_flows(coverage.allowlist)
+        for incident in self._open:
+            coverage.mark_all(incident)
 
     def add_flows(
         self, flows: Observations, scores: Scores, model_version: int, times: NDArray[np.float64]
     ) -> None:
         """Takes one sensor's flows, and the clock's time at the arrival of each."""
+        if not len(times):
+            return
+        sensor = flows.flows.item(0, "sensor")
+        self._settle(self._clocks.get(sensor, 0.0) if self.sending else np.inf)
+        if self.sending:
+            self._clocks.pop(sensor, None)
+            self._clocks = dict(list(self._clocks.items())[-MAX_SENSORS:]) | {sensor: float(times[-1])}
         rows = np.flatnonzero(scores.verdicts == ATTACK)
         self._has_news |= len(rows) > 0
-        if len(rows) and self.allowing is not None:
-            asked = flows.flows[rows, sorted(set(self.allowing.meta.root_names()) - {"end"})]
-            entries = asked.with_columns(end=flows.end[rows]).select(self.allowing).to_series()
+        if len(rows) and self._allowing is not None:
+            asked = flows.flows[rows, sorted(set(self._allowing.meta.root_names()) - {"end"})]
+            entries = asked.with_columns(end=flows.end[rows]).select(self._allowing).to_series()
             self._allowed.update(dict(entries.drop_nulls().value_counts().iter_rows()))
             rows = rows[entries.is_null().to_numpy()]
-        if not len(rows):
-            return
-        for start, stop in stretches(times[rows], DAY_S):
-            tally = self._tally(int(times[rows[start]] // DAY_S))
-            self._enter(flows, rows[start:stop], times, scores, tally, model_version)
+        if len(rows):
+            self._noted += self._ledger.enter(flows, rows, scores, times, model_version, self.daily_budget)
+
+    def add_findings(self, findings: Sequence[Finding]) -> None:
+        """Takes channels that were judged to be attacks, new ones or ones that have grown."""
+        self._findings += findings
 
     def add_alerts(self, matches: pl.DataFrame) -> None:
         """Takes the MATCHES whose flows the model, too, calls attacks, after those flows."""
         if not matches.is_empty():
-            keys = _originator_keys(matches["sensor"], matches["orig_h"])
-            ends, signatures = (matches[name].to_numpy(writable=True) for name in ("end", "signature_id"))
-            ledger.mark_alerted(self._table, self._changed, keys, ends, signatures)
+            self._ledger.mark_alerted(matches)
             self._has_news = True
+
+    @property
+    def sending(self) -> bool:
+        """False while an old archive is read, whose incidents are stored and never sent."""
+        return self._sending
+
+    @sending.setter
+    def sending(self, sending: bool) -> None:
+        if sending != self._sending:
+            self._settle()
+            self._sending = sending
+
+    def flush(self) -> None:
+        """Lets out what is waiting for log time to pass, as at the end of a replay."""
+        self._settle()
+        self._release(np.inf)
 
     def news(self) -> News | None:
         """The same again, and more, until `mark_published`."""
-        if not self._has_news:
+        self._settle()
+        if not (self._has_news or self._changed or self._outgoing):
             return None
-        notes = np.concatenate([np.empty(0, ledger.NOTE), *(part[0] for part in self._unpublished)])
-        states = np.concatenate([*(part[1] for part in self._unpublished), self._table[self._changed]])
-        incidents = {state["serial"]: state for state in _described(states[_last_of_each(states["serial"])])}
-        sampled = np.flatnonzero(notes["flow"] != ledger.NO_FLOW)
-        samples = self._samples(notes[sampled], states[sampled])
-        sent = samples.filter(notes["send"][sampled]).drop("features").to_dicts() if len(samples) else []
-        outgoing = [
-            state | {"id": flow["id"], "flow": flow, "signatures": incidents[state["serial"]]["signatures"]}
-            for state, flow in zip(_described(states[np.flatnonzero(notes["send"])]), sent, strict=True)
-        ]
-        days = [
-            {"day": day, **{name: int(tally[name].sum()) for name in ("opened", "kept", "sent")}}
-            for day, tally in self._tallies.items()
-        ]
+        for key, signatures in self._ledger.changed():
+            if incident := self._by_key.get(key):
+                self._add_signatures(incident, key, signatures)
+                self._changed[incident.id] = incident
+        samples = pl.concat(self._samples) if self._samples else pl.DataFrame()
         if len(samples):
             samples = samples.unique(["id", "place"], keep="last", maintain_order=True)
-        return News(incidents, samples, outgoing, days, dict(self._allowed), list(self._findings))
+        incidents = self._with_latest_totals(list(self._changed.values()))
+        return News(incidents, samples, list(self._outgoing), self._ledger.days(), dict(self._allowed))
 
     def mark_published(self) -> None:
-        self._unpublished.clear()
-        self._findings.clear()
-        self._changed[:] = False
-        self._tallies = dict(list(self._tallies.items())[-_TALLIED_DAYS:])
-        self._unpublished_count, self._has_news = 0, False
+        self._changed.clear()
+        self._samples.clear()
+        self._outgoing.clear()
+        self._ledger.mark_published()
+        self._sample_count, self._has_news = 0, False
 
-    def take_outgoing(self) -> list[dict[str, Any]]:
+    def take_outgoing(self) -> list[Report]:
         """For a driver that stores nothing: the `outgoing` of the news, which then counts as published."""
-        news = self.news()
+        self._settle()
+        outgoing = list(self._outgoing)
         self.mark_published()
-        return news.outgoing if news else []
+        return outgoing
 
-    def saved(self) -> dict[str, np.ndarray]:
-        """Plain arrays for `restore`. The news is not among them: publish it first."""
-        slots = np.flatnonzero(self._table["flows"])
+    def saved(self) -> State:
+        """The news is not part of it: publish that first."""
+        self._settle()
         return {
-            "slots": slots,
-            "entries": self._table.view(f"V{ledger.ENTRY.itemsize}")[slots].view(np.uint8),
-            "tallies": np.concatenate([np.empty(0, ledger.TALLY), *self._tallies.values()]),
-            "allowed": np.array(list(self._allowed.items()), np.int64),
+            "clocks": list(self._clocks.items()),
+            "allowed": list(self._allowed.items()),
+            "ledger": self._ledger.saved(),
+            "open": "\n".join(incident.dumps() for incident in self._open).encode(),
+            "dispatcher": json.dumps(asdict(self._dispatcher)).encode(),
         }
 
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
-        self._table[saved["slots"]] = saved["entries"].view(ledger.ENTRY)
-        self._tallies = {int(tally["day"][0]): tally for tally in saved["tallies"].reshape(-1, 1)}
-        self._allowed = Counter(dict(saved["allowed"].tolist()))
+    def restore(self, state: State, /) -> None:
+        self._clocks, self._allowed = dict(state.get("clocks", ())), Counter(dict(state.get("allowed", ())))
+        self._ledger.restore(state.get("ledger", {}))
+        self._open = OpenIncidents(map(Incident.loads, state.get("open", b"").decode().splitlines()))
+        self._dispatcher = Dispatcher(**json.loads(state.get("dispatcher", "{}")))
+        self._index()
+        for incident in self._open:
+            self._coverage.mark_all(incident)
 
-    def _tally(self, day: int) -> np.ndarray:
-        tally = self._tallies[day] = self._tallies.pop(day, np.zeros(1, ledger.TALLY))
-        tally["day"] = day
-        return tally
+    def _settle(self, until: float = np.inf) -> None:
+        """Takes in the notes, and the findings that were made by then."""
+        findings = sorted((each for each in self._findings if each.at <= until), key=lambda each: each.at)
+        self._findings = [each for each in self._findings if each.at > until]
+        batches, self._noted = self._noted, []
+        notes = [note for batch in batches for note in self._ledger.read(batch)]
+        places: list[tuple[str, int]] = []
+        items: Iterable[Finding | Note] = heapq.merge(findings, notes, key=attrgetter("at"))
+        for item in items:
+            self._pass_time(item.at)
+            if isinstance(item, Finding):
+                self._take_finding(item)
+            elif item.flow:
+                places.append(self._take_note(item, item.flow))
+            else:
+                self._take_last_totals(item)
+        if places:
+            self._keep_samples(pl.concat(batch.flows for batch in batches), places)
+        if self._clocks:
+            self._keep_time(max(self._clocks.values()))
+        if len(self._open.by_id) > MAX_OPEN:
+            least = sorted(self._open, key=lambda each: (each.level, each.log_time))
+            self._close(least[: len(least) - MAX_OPEN * 7 // 8])
 
-    def _enter(
-        self,
-        flows: Observations,
-        rows: np.ndarray,
-        times: np.ndarray,
-        scores: Scores,
-        tally: np.ndarray,
-        model_version: int,
-    ) -> None:
-        text, chosen = flows.flows, pl.Series(rows, dtype=pl.UInt32)
-        attacks = ledger.Attacks(
-            _originator_keys(text["sensor"].head(1), text["orig_h"].gather(chosen)),
-            text_keys(text["resp_h"].gather(chosen)).copy(),
-            text["resp_p"].to_numpy()[rows],
-            flows.end[rows],
-            times[rows],
-            flows.features[rows, INDEX["local_orig"]] > 0,
-            flows.features[rows, INDEX["resp_bytes"]] > 0,
-            scores.suspicion[rows],
+    def _take_note(self, note: Note, flow: Flow) -> tuple[str, int]:
+        """Returns the incident and the place among its samples that the note's flow gets."""
+        seen = Destination(
+            flow=flow,
+            suspicion=note.suspicion,
+            first_seen=note.first_seen,
+            last_seen=note.last_seen,
+            local=note.to_local,
+            signatures=note.signatures,
         )
-        notes, states = np.empty(2 * len(rows), ledger.NOTE), np.empty(2 * len(rows), ledger.ENTRY)
-        budget = min(self.daily_budget or _UNLIMITED, _UNLIMITED)
-        limits = ledger.Limits(budget, max(budget, KEPT_PER_DAY))
-        count = ledger.enter(self._table, self._changed, tally, attacks, limits, model_version, notes, states)
-        if count:
-            notes = notes[:count].copy()
-            sampled = rows[notes["flow"][notes["flow"] != ledger.NO_FLOW]]
-            self._hold(notes, states[:count].copy(), flows.take(sampled) if len(sampled) else None)
+        incident, destination = self._open.find(seen) or self._place(seen, note.local, note.at)
+        place = MAX_DESTINATIONS + incident.samples % ROTATING_SAMPLES
+        if not destination.finding and (destination is seen or note.suspicion > destination.suspicion):
+            destination.flow, destination.suspicion, place = flow, note.suspicion, destination.place
+        elif destination.flow["uid"] == flow["uid"]:
+            destination.flow, place = flow, destination.place  # A finding's flow, now that it has ended.
+        else:
+            incident.samples += 1
+        destination.key, destination.signatures = note.channel, destination.signatures | note.signatures
+        self._by_key[note.channel] = incident
+        if destination is seen or note.other_flows:
+            earlier = self._by_key.get(note.host, incident)  # It was stored with flows that are now these.
+            self._changed[earlier.id] = earlier
+            incident.host_key, self._by_key[note.host] = note.host, incident
+        incident.served |= note.served
+        incident.got_further |= note.got_further
+        incident.model_version = note.model_version
+        _add_totals(incident, destination, note)
+        self._review(incident, destination, note.at)
+        return incident.id, place
 
-    def _hold(self, notes: np.ndarray, states: np.ndarray, samples: pl.DataFrame | None) -> None:
-        while self._unpublished_count > MAX_UNPUBLISHED:
-            self._unpublished_count -= len(self._unpublished.popleft()[0])
-            log.warning("incidents arise faster than they are published, so the oldest are dropped")
-        self._unpublished.append((notes, states, samples))
-        self._unpublished_count += len(notes)
+    def _take_last_totals(self, note: Note) -> None:
+        if incident := self._by_key.get(note.channel or note.host):
+            _add_last_totals(incident, note)
+            self._changed[incident.id] = incident
 
-    def _samples(self, notes: np.ndarray, states: np.ndarray) -> pl.DataFrame:
-        if not len(notes):
-            return pl.DataFrame()
-        flows = pl.concat([part[2] for part in self._unpublished if part[2] is not None], rechunk=True)
-        ids = map(incident_id, flows["sensor"], flows["orig_h"], states["opened_day"].tolist())
-        numbers = {
-            "model_version": states["model_version"],
-            "place": notes["place"],
-            "serial": states["serial"],
+    def _take_finding(self, finding: Finding) -> None:
+        channel = finding.channel
+        seen = Destination(
+            flow=channel.flow,
+            suspicion=finding.suspicion,
+            first_seen=channel.first_seen,
+            last_seen=channel.last_seen,
+            finding=finding,
+            signatures={
+                each.signature_id: each.signature for each in finding.alerts if each.host == channel.host
+            },
+        )
+        found = self._open.find(seen)
+        if found and not found[1].finding:
+            found = self._name(*found, seen)
+        incident, destination = found or self._place(seen, True, finding.at)
+        destination.finding, destination.suspicion = finding, finding.suspicion
+        destination.signatures = destination.signatures | seen.signatures
+        destination.first_seen = min(destination.first_seen, channel.first_seen)
+        destination.last_seen = max(destination.last_seen, channel.last_seen)
+        incident.model_version = max(incident.model_version, finding.model_version)
+        spells = min(channel.flows, int((channel.last_seen - channel.first_seen) // SPELL_S) + 1)
+        extend(incident, channel.first_seen, channel.last_seen, spells)
+        self._review(incident, destination, finding.at)
+
+    def _name(
+        self, incident: Incident, bare: Destination, named: Destination
+    ) -> tuple[Incident, Destination] | None:
+        """A destination of bare verdicts has its first finding, which may show that it belongs elsewhere."""
+        self._coverage.mark(named)
+        if bare.covered and not named.covered:
+            return None
+        others = [name for each in incident.destinations if each is not bare for name in each.family]
+        if differ(named.family, others):
+            remove(incident, bare)
+            named.counted, named.signatures = bare.counted, bare.signatures | named.signatures
+            self._changed[incident.id] = incident
+            return None
+        # The event that has gone out could say nothing of names, so one more is worth sending.
+        bare.sent &= any(each.finding for each in incident.destinations)
+        bare.finding = named.finding
+        incident.scan = scan_of(incident)
+        return incident, bare
+
+    def _place(self, new: Destination, local: bool, now: float) -> tuple[Incident, Destination]:
+        self._coverage.mark(new)
+        return self._open.place(new, local=local, now=now), new
+
+    def _review(self, incident: Incident, destination: Destination, now: float) -> None:
+        self._coverage.mark(destination)
+        incident.log_time, self._changed[incident.id] = now, incident
+        if self.sending:
+            self._outgoing += self._dispatcher.review(incident, now, self.daily_budget)
+        else:
+            dispatch.mark_reported(incident)
+
+    def _pass_time(self, now: float) -> None:
+        dispatcher = self._dispatcher
+        if not self.sending:
+            return
+        self._release(now)
+        if now // DAY_S <= dispatcher.day:
+            return
+        if self.daily_budget:
+            active = (each for each in self._open if each.log_time // DAY_S == dispatcher.day)
+            scanners = [each for each in active if not (each.local or each.covered)]
+            self._outgoing += dispatch.summary(scanners, self._ledger.not_kept(dispatcher.day))
+        dispatcher.begin_day(int(now // DAY_S))
+
+    def _keep_time(self, now: float) -> None:
+        """Takes the latest of the sensors' clocks. Once a day it closes the incidents that are over."""
+        day = int(now // DAY_S)
+        if day < self._dispatcher.day - 1:  # The clock has jumped back, and no timer would run out.
+            self._release(np.inf)
+            self._dispatcher.begin_day(day)
+        self._pass_time(now)
+        if day != self._tidied_day:
+            self._tidied_day = day
+            quiet_s = ((self._clocks.get(each.sensor, now) - each.log_time, each) for each in self._open)
+            self._close([each for seconds, each in quiet_s if seconds > DAY_S + 2 * NOTE_EVERY_S])
+
+    def _release(self, until: float) -> None:
+        for report in self._dispatcher.release(until, self._open.by_id, self.daily_budget):
+            self._outgoing.append(report)
+            for each in (report, *report.others):
+                self._changed[each.incident.id] = self._open.by_id[each.incident.id]
+
+    def _close(self, incidents: list[Incident]) -> None:
+        for incident in self._with_latest_totals(incidents):
+            self._open.close(self._open.by_id[incident.id])
+            self._changed[incident.id] = incident
+        self._index()
+
+    def _index(self) -> None:
+        self._by_key = {
+            key: incident
+            for incident in sorted(self._open, key=lambda each: each.grown_at)
+            for key in (incident.host_key, *(each.key for each in incident.destinations))
+            if key
         }
-        columns = [pl.Series(name, values.astype(np.int64)) for name, values in numbers.items()]
-        return flows.hstack([*columns, pl.Series("id", list(ids))])
+
+    def _add_signatures(self, incident: Incident, key: int, signatures: dict[int, str]) -> None:
+        if key == incident.host_key and incident.other_flows:
+            incident.other_signatures = incident.other_signatures | signatures
+        for each in incident.destinations:
+            if each.key == key and signatures:
+                each.signatures = each.signatures | signatures
+                self._coverage.mark(each)
+
+    def _with_latest_totals(self, incidents: list[Incident]) -> list[Incident]:
+        """Copies, with what the ledger has counted since its last notes. No decision may rest on that."""
+        keys = [
+            key
+            for incident in incidents
+            for key in (incident.host_key, *(each.key for each in incident.destinations))
+            if self._by_key.get(key) is incident
+        ]
+        latest = {incident.id: incident for incident in incidents}
+        for note in self._ledger.unnoted(keys):
+            incident = self._by_key[note.channel or note.host]
+            if latest[incident.id] is incident:
+                latest[incident.id] = incident.copy()
+            _add_last_totals(latest[incident.id], note)
+        return list(latest.values())
+
+    def _keep_samples(self, flows: pl.DataFrame, places: list[tuple[str, int]]) -> None:
+        while self._sample_count > MAX_UNPUBLISHED:
+            self._sample_count -= len(self._samples.popleft())
+            log.warning("incidents arise faster than they are published, so their oldest samples are dropped")
+        self._samples.append(flows.hstack(pl.DataFrame(places, {"id": str, "place": int}, orient="row")))
+        self._sample_count += len(flows)
 
 
-def as_incident(finding: Finding) -> dict[str, Any]:
-    channel = finding.channel
-    id = incident_id(channel.sensor, channel.host, int(channel.first_seen // DAY_S))
-    return {
-        "id": id,
-        "serial": int(id, 16),
-        "sensor": channel.sensor,
-        "orig_h": channel.host,
-        "first_seen": channel.first_seen,
-        "last_seen": channel.last_seen,
-        "log_time": finding.at,
-        "flows": channel.flows,
-        "level": HIGH,
-        "pattern": "brief",
-        "model_version": finding.model_version,
-        "signatures": [],
-        "flow": channel.flow,
-    }
+def _add_totals(incident: Incident, destination: Destination | None, note: Note) -> None:
+    incident.other_flows = max(0, incident.other_flows + note.other_flows)
+    if destination:
+        destination.counted = Totals(*map(sum, zip(destination.counted, note.totals, strict=True)))
+        destination.first_seen = min(destination.first_seen, note.first_seen)
+        destination.last_seen = max(destination.last_seen, note.last_seen)
+    else:
+        incident.other_flows += note.totals.flows
+    extend(incident, note.first_seen, note.last_seen, note.spells)
 
 
-def _originator_keys(sensors: pl.Series, originators: pl.Series) -> Keys:
-    return text_keys(originators) + text_keys(sensors) * np.uint64(3)
-
-
-def _last_of_each(serials: NDArray[np.int64]) -> NDArray[np.int64]:
-    return len(serials) - 1 - np.unique(serials[::-1], return_index=True)[1]
-
-
-def _described(states: np.ndarray) -> list[dict[str, Any]]:
-    plain = ("serial", "first_seen", "last_seen", "log_time", "flows", "spells", "level", "model_version")
-    columns = {name: states[name].tolist() for name in plain}
-    hosts, ports = (np.bitwise_count(states[name]).tolist() for name in ("hosts", "ports"))
-    columns |= {
-        "pattern": list(map(pattern, hosts, ports, columns["spells"])),
-        "signatures": [sorted(filter(None, ids)) for ids in states["signatures"].tolist()],
-    }
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+def _add_last_totals(incident: Incident, note: Note) -> None:
+    """Of a note that has no flow. Its host or channel may have begun before this incident did."""
+    destination = next((each for each in incident.destinations if each.key == note.channel != 0), None)
+    if not note.channel and incident.local:
+        if not (incident.scan and note.last_seen <= incident.last_seen + NOTE_EVERY_S):
+            return  # Stray verdicts are no part of a local host's incident.
+        note = note._replace(first_seen=incident.first_seen, spells=0)
+    _add_totals(incident, destination, note)

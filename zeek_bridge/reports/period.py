@@ -4,13 +4,14 @@ import sqlite3
 from collections import Counter, defaultdict
 from typing import Any
 
+from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents import store
-from zeek_bridge.incidents.wording import destination, plural
+from zeek_bridge.incidents import views, wording
 from zeek_bridge.reports import charts
 from zeek_bridge.reports.page import render
 from zeek_bridge.reports.timeline import DAY_S, Timeline, period_length
 from zeek_bridge.store import history
+from zeek_bridge.store import incidents as store
 from zeek_bridge.store.folder import StateFolder
 
 FORMAT = 1
@@ -32,7 +33,8 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
         raise UserError("--since must be before --until, and before the latest flow")
     length_s, periods = _periods(db, summary, start, end)
     updates = [update for update in _updates(db) if start <= update["at"] < end]
-    incidents, _ = store.top_of_each_kind(db, start, until, store.Filter(), MAX_INCIDENTS)
+    top, _ = store.top_of_each_kind(db, start, until, store.Filter(), MAX_INCIDENTS)
+    incidents = list(map(views.as_json, top))
     return {
         "format": FORMAT,
         "since": max(start, periods[0]["start"]) if periods and since is None else start,
@@ -43,6 +45,7 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
         "incident_counts": store.incident_counts(db, start, until),
         "model_only": [incident for incident in incidents if not incident["suricata_alerted"]],
         "also_alerted": [incident for incident in incidents if incident["suricata_alerted"]],
+        "alerted_hosts": _alerted_hosts(folder, start, end),
         "update_count": len(updates),
         "version_count": sum(update["changed"] for update in updates),
         "turning_points": [update for update in updates if _is_turning_point(update)][::-1][:MAX_UPDATES],
@@ -52,7 +55,30 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
 
 def period_page(period: dict[str, Any]) -> str:
     over_time = _over_time(period) if period["periods"] else []
-    return render("period.html", **period, over_time=over_time, destination=destination, plural=plural)
+    return render(
+        "period.html",
+        **period,
+        over_time=over_time,
+        say=wording,
+        plural=wording.plural,
+        as_finding=Finding.from_json,
+    )
+
+
+def _alerted_hosts(folder: StateFolder, since: float, until: float) -> list[dict[str, Any]]:
+    """The local hosts whose flows drew alerts that teach, whatever the model made of them."""
+    import polars as pl
+
+    from zeek_bridge.features.table import INDEX
+    from zeek_bridge.triage.casefile import Casefile
+    from zeek_bridge.triage.dossier import alerts_of
+
+    is_local = pl.col("features").arr.get(INDEX["local_orig"]) > 0
+    hits = Casefile(folder).hits().filter(is_local, pl.col("end") >= since, pl.col("ts") < until)
+    hosts: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+    for alert in alerts_of(hits):
+        hosts[alert.pop("host")].append(alert)
+    return [{"host": host, "alerts": alerts} for host, alerts in hosts.items()][:MAX_INCIDENTS]
 
 
 def _periods(
@@ -101,13 +127,13 @@ def _over_time(period: dict[str, Any]) -> list[charts.Chart]:
     return [
         charts.lines(
             "Attack flows",
-            f"Flows {per} that the model called attacks, and that Suricata hit",
+            f"Flows {per} that the model called attacks, and Suricata's alerts on flows",
             labels,
-            {"model": counts("flows_attack"), "Suricata": counts("labels")},
+            {"model": counts("flows_attack"), "alerts": counts("labels")},
             charts.count,
         ),
         charts.bars(
-            "Rejection", f"Share of flows {per}. A lasting rise is drift.", labels, doubts, charts.percent
+            "Unsure", f"Share of flows {per}. A lasting rise is drift.", labels, doubts, charts.percent
         ),
         charts.lines(
             "Agreement with Suricata",

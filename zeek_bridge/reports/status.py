@@ -5,10 +5,10 @@ import shutil
 import time
 from typing import Any
 
-from zeek_bridge.incidents.store import incident_counts
 from zeek_bridge.reports import health
 from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.incidents import incident_counts
 
 DRIFT_DAYS = 7
 # Totals since the state was made.

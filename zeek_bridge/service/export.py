@@ -1,19 +1,24 @@
 """Sends what analysts have confirmed back to the sensors."""
 
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents.samples import flows_named
-from zeek_bridge.incidents.store import confirmed_incidents
+from zeek_bridge.incidents.records import Incident
 from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder, durable_file
+from zeek_bridge.store.incidents import confirmed_incidents
+from zeek_bridge.store.labels import channels_by_subject
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.triage.indicators import Indicator, indicators_of
 
 RULES_FILE, INTEL_FILE = "zeek-bridge.rules", "zeek-bridge.intel"
+FEW_HOSTS = (
+    3  # Fewer further users of a confirmed destination are more likely victims than a sign of its worth.
+)
 
 
 def export(settings: Settings, to: Path, since: float | None = None) -> dict[str, Any]:
@@ -21,19 +26,21 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
     with StateFolder(settings.state) as folder:
         if since is None:
             since = (folder.get("summary", {}).get("log_time") or 0) - settings.keep_evidence
-        incidents = [each for each in confirmed_incidents(folder.db) if each["last_seen"] >= since]
-        samples = flows_named(folder.db, [incident["id"] for incident in incidents]).sort("end", "uid")
-    hosts, peers = (samples[name].unique().to_list() for name in ("orig_h", "resp_h"))
-    ordinary = set(ask(settings, "in_ordinary_use", addresses=hosts + peers, confirmed_hosts=hosts))
+        incidents = list(confirmed_incidents(folder.db, since))
+        confirmed = channels_by_subject(folder.db, "attack")
+    for incident in incidents:  # It may have grown since the analyst saw it.
+        if incident.local:
+            seen = set(confirmed[incident.id])
+            incident.destinations = [each for each in incident.destinations if each.channel in seen]
+    ordinary = _in_ordinary_use(settings, incidents)
 
-    flows_of = samples.partition_by("subject", as_dict=True)
     indicators: dict[Indicator, str] = {}
     without = []
     for incident in incidents:
-        found = list(indicators_of(incident["pattern"], flows_of[incident["id"],], ordinary))
-        without += [] if found else [incident["id"]]
+        found = list(indicators_of(incident, ordinary))
+        without += [] if found else [incident.id]
         for indicator in found:
-            indicators.setdefault(indicator, incident["id"])
+            indicators.setdefault(indicator, incident.id)
     latest = dict(list(indicators.items())[-MAX_RULES:])
     _write(to / RULES_FILE, as_rules(latest))
     _write(to / INTEL_FILE, as_intel(latest))
@@ -43,8 +50,22 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
         "rules": len(latest),
         "rules_left_out": len(indicators) - len(latest),
         "addresses": len({indicator.hostile_address for indicator in latest} - {None}),
+        "names": len({indicator.hostile_name for indicator in latest} - {None}),
         "rules_file": str(to / RULES_FILE),
         "intel_file": str(to / INTEL_FILE),
+    }
+
+
+def _in_ordinary_use(settings: Settings, incidents: list[Incident]) -> set[str]:
+    """Addresses and names that hosts which are not known to be infected use too."""
+    hosts = {incident.orig_h for incident in incidents}
+    destinations = [each for incident in incidents if incident.local for each in incident.destinations]
+    addresses = list(hosts | {each.address for each in destinations})
+    ordinary = set(ask(settings, "in_ordinary_use", addresses=addresses, confirmed_hosts=list(hosts)))
+    channels = [each.finding.channel for each in destinations if each.finding]
+    victims = Counter(name for name, _ in {(each.destination, each.host) for each in channels})
+    return ordinary | {
+        each.destination for each in channels if each.other_hosts >= victims[each.destination] + FEW_HOSTS
     }
 
 

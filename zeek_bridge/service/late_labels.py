@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.evidence.late import TAKEN, episodes_of, only_new
-from zeek_bridge.incidents.samples import flows_named
 from zeek_bridge.service.held import flows_held
 from zeek_bridge.service.session import Session
 from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.samples import flows_named
 
 log = logging.getLogger(__name__)
 

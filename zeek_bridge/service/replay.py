@@ -42,6 +42,7 @@ def replay(
             elif time.monotonic() - reported_at > REPORT_EVERY_S:
                 session.report()
                 reported_at = time.monotonic()
+        session.engine.tracker.flush()
         model = session.engine.trainer.model()
         added = counts - before
         session.engine.settle()

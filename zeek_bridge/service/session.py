@@ -16,15 +16,14 @@ from typing import Any, NamedTuple, Self
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations, Observer
-from zeek_bridge.incidents import allowlist, rulings
 from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
-from zeek_bridge.incidents.publishing import publish
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import FlowBatch
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.pipeline.records import Journal
 from zeek_bridge.service.feed import Delivery, Feed, lanes_of
+from zeek_bridge.service.publishing import publish
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import disk, history, requests
 from zeek_bridge.store.checkpoints import Checkpoints
@@ -32,6 +31,7 @@ from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf
 from zeek_bridge.store.parts import File, split
 from zeek_bridge.store.positions import Changes, PositionTable
+from zeek_bridge.triage import labels
 
 log = logging.getLogger(__name__)
 
@@ -121,8 +121,8 @@ class Session:
 
     def take_guidance(self) -> None:
         """Puts the analysts' labels and the allowlist, as they stand in the database, into effect."""
-        self.engine.trainer.guidance = rulings.guidance(self.folder.db)
-        self.engine.tracker.allowing = allowlist.unreported_flows(allowlist.entries(self.folder.db))
+        self.engine.trainer.guidance = labels.guidance(self.folder.db)
+        self.engine.tracker.cover(labels.coverage(self.folder.db))
 
     def publish(self) -> None:
         """Sends out new incidents. Those that the disk refuses go out at the next call."""

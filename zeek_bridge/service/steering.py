@@ -1,52 +1,121 @@
 """The actions by which an analyst steers a session: labels and the allowlist."""
 
+import sqlite3
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
+from zeek_bridge.channels.findings import Finding
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents import allowlist, rulings
-from zeek_bridge.incidents.samples import flows_named
+from zeek_bridge.incidents.allowlist import MAX_REASON, Entry
+from zeek_bridge.incidents.records import ChannelId
 from zeek_bridge.service.session import Session
+from zeek_bridge.store import allowlist, incidents
+from zeek_bridge.store import labels as stored
+from zeek_bridge.store.samples import as_json, flows_named
 from zeek_bridge.triage import review
+from zeek_bridge.triage.labels import Label, Subject, coverage
+
+MAX_TOLD = 1000  # Channels in one reply.
 
 
 def label(session: Session, labels: list[list[str]]) -> dict[str, Any]:
-    wanted = [rulings.Label(*label) for label in labels]
+    wanted = [Label(*label) for label in labels]
     session.publish()
-    flows = _flows_of(session, [label.subject for label in wanted])
+    subjects = _resolved(session, {each.subject: each.label for each in wanted})
+    known = [(each, subjects[each.subject]) for each in wanted if each.subject in subjects]
+    covers = [channel for _, subject in known for channel in subject.channels]
     with session.folder.transaction() as db:
-        unknown = rulings.record(db, wanted, flows, session.engine.trainer.latest_version())
+        hosts = _hosts_covered(db, subjects) | {channel.host for channel in covers}
+        stored.record(db, (_as_stored(*pair) for pair in known))
+        _cover(db, hosts)
     session.take_guidance()
-    return {"changed": len(wanted) - len(unknown), "flows": len(flows), "unknown": unknown}
+    return {
+        "changed": len(known),
+        "flows": sum(len(subject.flows) for _, subject in known),
+        "unknown": [each.subject for each in wanted if each.subject not in subjects],
+        "covers": _told(covers),
+        "not_covered": _told(channel for _, subject in known for channel in subject.left_out),
+    }
 
 
 def undo_labels(session: Session, subjects: list[str]) -> dict[str, Any]:
+    session.publish()
     with session.folder.transaction() as db:
-        unknown = rulings.undo(db, subjects)
+        hosts = _hosts_covered(db, subjects)
+        unknown = stored.undo(db, subjects)
+        _cover(db, hosts)
     session.take_guidance()
     return {"changed": len(set(subjects)) - len(unknown), "unknown": unknown}
 
 
-def allow(session: Session, **entry: Any) -> dict[str, Any]:
+def allow(session: Session, **conditions: Any) -> dict[str, Any]:
     session.publish()
     with session.folder.transaction() as db:
-        id = allowlist.add(db, allowlist.Entry(**entry))
-        allowlist.apply_to_stored(db)
+        entry = allowlist.add(db, Entry(**conditions))
+        _cover(db)
     session.take_guidance()
-    hidden = db.execute("SELECT count(*) FROM incidents WHERE allowed_by = ?", (id,)).fetchone()[0]
-    return {"id": id, "incidents": hidden}
+    return {
+        "id": entry.id,
+        "incidents": incidents.hidden_counts(db).get(entry.id or 0, 0),
+        "covers": entry.scope(),
+    }
 
 
 def disallow(session: Session, id: int) -> dict[str, Any]:
+    session.publish()
     with session.folder.transaction() as db:
         allowlist.remove(db, id)
-        allowlist.apply_to_stored(db)
+        _cover(db)
     session.take_guidance()
     return {"removed": id}
 
 
 ACTIONS = (label, undo_labels, allow, disallow)
+
+
+def _cover(db: sqlite3.Connection, hosts: Iterable[str] | None = None) -> None:
+    incidents.revise(db, coverage(db).mark_all, hosts)
+
+
+def _hosts_covered(db: sqlite3.Connection, subjects: Iterable[str]) -> set[str]:
+    return {channel.host for channel in stored.channels_of(db, list(subjects))}
+
+
+def _told(channels: Iterable[ChannelId]) -> list[dict[str, Any]]:
+    return [channel._asdict() for channel in list(dict.fromkeys(channels))[:MAX_TOLD]]
+
+
+def _as_stored(label: Label, subject: Subject) -> stored.StoredLabel:
+    about = list(subject.channels), subject.findings, "\n".join(subject.flows)
+    return stored.StoredLabel(label.subject, label.label, label.reason[:MAX_REASON], *about)
+
+
+def _resolved(session: Session, labels: dict[str, str]) -> dict[str, Subject]:
+    """Takes each subject's label, and leaves out the subjects that this state does not know."""
+    db, named = session.folder.db, list(labels)
+    subjects = {
+        each.id: Subject.of_incident(each, labels[each.id]) for each in incidents.incidents_named(db, named)
+    }
+    whole = set(subjects)
+    for name, finding in _findings_of(session, [name for name in named if name not in whole]):
+        subjects.setdefault(name, Subject()).add_finding(finding)
+    flows = _flows_of(session, named)
+    channels = map(ChannelId._make, flows[["sensor", "orig_h", "resp_h", "resp_p"]].iter_rows())
+    for name, channel, line in zip(flows["subject"], channels, as_json(flows, OBSERVED), strict=True):
+        subject = subjects.setdefault(name, Subject())
+        if name not in whole:
+            subject.channels[channel] = None
+        if channel in subject.channels:
+            subject.flows.append(line)
+    return subjects
+
+
+def _findings_of(session: Session, subjects: list[str]) -> list[tuple[str, Finding]]:
+    """Each with the subject that names it: the uid of its flow."""
+    destinations = incidents.destinations_of_flows(session.folder.db, subjects)
+    return [(uid, each.finding) for uid, (_, each) in destinations.items() if each.finding]
 
 
 def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:

@@ -34,26 +34,24 @@ CREATE TABLE IF NOT EXISTS requests (
     reply TEXT
 );
 
--- Incidents, as totals that the tracker last published. `log_time` is the clock at the latest flow,
--- `spells` counts ten-minute periods of activity, and `signatures` is a JSON array of Suricata's ids.
+-- `record` is the incident as a JSON object. The other columns repeat parts of it, to filter and rank by.
 CREATE TABLE IF NOT EXISTS incidents (
     id TEXT PRIMARY KEY,
-    serial INTEGER NOT NULL,
     sensor TEXT NOT NULL,
     orig_h TEXT NOT NULL,
-    first_seen REAL,
-    last_seen REAL NOT NULL DEFAULT 0,
-    log_time REAL,
-    flows INTEGER NOT NULL DEFAULT 0,
-    spells INTEGER NOT NULL DEFAULT 0,
-    level INTEGER NOT NULL DEFAULT 0,
-    pattern TEXT,
-    model_version INTEGER,
-    signatures TEXT NOT NULL DEFAULT '[]',
+    first_seen REAL NOT NULL,
+    last_seen REAL NOT NULL,
+    log_time REAL NOT NULL,
+    flows INTEGER NOT NULL,
+    spells INTEGER NOT NULL,
+    level INTEGER NOT NULL,
     sent_at REAL,
-    allowed_by INTEGER
+    covered INTEGER NOT NULL,
+    allowed_by INTEGER,
+    alerted INTEGER NOT NULL,
+    record TEXT NOT NULL
 );
-CREATE INDEX IF NOT EXISTS incidents_by_serial ON incidents (serial);
+CREATE INDEX IF NOT EXISTS incidents_by_host ON incidents (orig_h);
 
 -- A few flows of each incident, as JSON objects.
 CREATE TABLE IF NOT EXISTS incident_flows (
@@ -68,28 +66,27 @@ CREATE TRIGGER IF NOT EXISTS flows_go_with_incident AFTER DELETE ON incidents BE
     DELETE FROM incident_flows WHERE incident = old.id;
 END;
 
--- For each UTC day: how many incidents opened, how many were stored, and how many events were granted.
+-- For each UTC day: how many hosts began to attack, and for how many of them there was room.
 CREATE TABLE IF NOT EXISTS incident_days (
     day INTEGER NOT NULL UNIQUE,
     opened INTEGER NOT NULL,
-    kept INTEGER NOT NULL,
-    sent INTEGER NOT NULL
+    kept INTEGER NOT NULL
 );
 
--- Analysts' labels. `subject` is an incident's id or a flow's uid, and `flows` holds lines of JSON.
+-- Analysts' labels. `subject` is an id or a flow's uid. `channels`, which the label covers, and `findings`
+-- are JSON arrays, and `flows` holds lines of JSON.
 CREATE TABLE IF NOT EXISTS analyst_labels (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     subject TEXT NOT NULL UNIQUE,
     label TEXT NOT NULL,
     reason TEXT NOT NULL,
     added_at REAL NOT NULL,
-    after_version INTEGER NOT NULL,
+    channels TEXT NOT NULL,
+    findings TEXT NOT NULL,
     flows TEXT NOT NULL
 );
--- An incident is no longer normal once a model version that has learned the label finds more attacks in it.
 CREATE VIEW IF NOT EXISTS labelled_incidents AS
-SELECT incidents.*, label FROM incidents LEFT JOIN analyst_labels
-    ON subject = incidents.id AND (label = 'attack' OR model_version <= after_version);
+SELECT incidents.*, label FROM incidents LEFT JOIN analyst_labels ON subject = incidents.id;
 
 -- An entry covers the flows that meet all its conditions and ended before it expires.
 CREATE TABLE IF NOT EXISTS allowlist (

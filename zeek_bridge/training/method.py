@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from zeek_bridge.channels.findings import Channel
 from zeek_bridge.evidence.tables import Evidence
 from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.logs.schema import extended
@@ -26,6 +27,9 @@ class Guidance:
     ignored_flows: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over OBSERVED rows.
     ignored_hits: pl.Expr = field(default_factory=lambda: pl.lit(False))  # Over HITS rows.
     revision: str = ""  # Differs whenever the rest does.
+    channels: tuple[
+        tuple[Channel, bool], ...
+    ] = ()  # Labelled, each with whether it is an attack; latest first.
 
     def allowed(self, evidence: Evidence) -> Evidence:
         """What may be learned from."""

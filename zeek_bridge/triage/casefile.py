@@ -9,13 +9,15 @@ import polars as pl
 
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents import allowlist, rulings
-from zeek_bridge.incidents.samples import from_json
+from zeek_bridge.incidents.allowlist import unlearned
 from zeek_bridge.model.version import Model
+from zeek_bridge.store import allowlist, incidents, labels
 from zeek_bridge.store.checkpoints import Checkpoints
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import ModelShelf
+from zeek_bridge.store.samples import from_json
 from zeek_bridge.training.method import Guidance
+from zeek_bridge.triage.labels import guidance
 
 
 class Casefile:
@@ -27,23 +29,27 @@ class Casefile:
 
     @cached_property
     def guidance(self) -> Guidance:
-        return rulings.guidance(self.folder.db)
+        return guidance(self.folder.db)
 
     def sample(self, columns: Sequence[str] = tuple(SAMPLE)) -> pl.DataFrame:
         return self._checkpoints.peek(["sample", "staged_sample"], SAMPLE, columns)
 
     def hits(self) -> pl.DataFrame:
+        return self._hits
+
+    @cached_property
+    def _hits(self) -> pl.DataFrame:
         return self._checkpoints.peek(["hits", "staged_hits"], HITS, HITS.names())
 
     def allowlist(self) -> list[dict[str, Any]]:
         """Each entry, with how many stored `incidents` it hides, and how much `evidence` it sets aside."""
         db, sample, hits = self.folder.db, self.sample(), self.hits()
-        hidden = dict(db.execute("SELECT allowed_by, count(*) FROM incidents GROUP BY allowed_by").fetchall())
+        hidden = incidents.hidden_counts(db)
         listed = []
         for entry in allowlist.entries(db):
-            flows, signatures = allowlist.unlearned([entry])
+            flows, signatures = unlearned([entry])
             evidence = len(sample.filter(flows)) + len(hits.filter(flows | signatures))
-            listed.append(asdict(entry) | {"incidents": hidden.get(entry.id, 0), "evidence": evidence})
+            listed.append(asdict(entry) | {"incidents": hidden.get(entry.id or 0, 0), "evidence": evidence})
         return listed
 
     def model(self, version: int | None = None) -> Model | None:
@@ -61,5 +67,5 @@ class Casefile:
         """One OBSERVED row, or none."""
         parts = ["hits", "staged_hits", "sample", "staged_sample", "recent"]
         found = self._checkpoints.peek(parts, OBSERVED, OBSERVED.names(), pl.col("uid") == uid)
-        labelled = self.folder.db.execute("SELECT flows FROM analyst_labels WHERE subject = ?", (uid,))
-        return pl.concat([found, from_json((row["flows"] for row in labelled), OBSERVED)]).head(1)
+        labelled = (each.flows for each in labels.labels(self.folder.db, uid))
+        return pl.concat([found, from_json(labelled, OBSERVED)]).head(1)

@@ -1,5 +1,6 @@
-"""Why a flow, or an incident's typical flow, got its verdict."""
+"""Why an incident was raised, or a flow got its verdict."""
 
+from ipaddress import ip_address
 from typing import Any
 
 import numpy as np
@@ -9,48 +10,111 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.evidence.tables import IS_DUE
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import Codes
-from zeek_bridge.incidents import store
-from zeek_bridge.incidents.samples import flow_of_incident
+from zeek_bridge.incidents.records import Destination, Incident
 from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.distance import UNIT, distances
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, VERDICT, Scores
 from zeek_bridge.model.version import Model
+from zeek_bridge.store import incidents
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.samples import flow_of_incident, uids_of
 from zeek_bridge.training.method import BY_ANALYST
 from zeek_bridge.triage import reasons
 from zeek_bridge.triage.casefile import Casefile
+from zeek_bridge.triage.dossier import alerts_of, described
 
 COMPARED_FLOWS = 3000
 MAX_TEACHERS = 3
+MAX_EXPLAINED = 5  # Incidents of one host.
 ALIKE, RELATED = 1.5 * UNIT, 4 * UNIT  # Distances from the flow to a hit.
 _VERDICTS = VERDICT.categories.to_list()
 
 
 def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
-    """Takes an incident's id or a Zeek uid."""
-    case, db = Casefile(folder), folder.db
-    incident = store.find_incident(db, subject)
-    uid = incident["typical"]["uid"] if incident else subject
-    incident_id, flow = flow_of_incident(db, uid) or (None, case.flow(uid))
+    """Takes an incident's id, a Zeek uid or a host's address."""
+    case = Casefile(folder)
+    if incident := incidents.find_incident(folder.db, subject):
+        return _explain_incident(case, incident)
+    try:
+        host = ip_address(subject.strip())
+    except ValueError:
+        return _explain_uid(case, subject)
+    return _explain_host(case, str(host))
+
+
+def _explain_host(case: Casefile, host: str) -> dict[str, Any]:
+    own = incidents.incidents_of(case.folder.db, host)
+    return {
+        "host": host,
+        "incidents": [_explain_incident(case, each) for each in own[:MAX_EXPLAINED]],
+        "more_incidents": [each.id for each in own[MAX_EXPLAINED:]],
+        "alerts": alerts_of(case.hits().filter(orig_h=host)),
+    }
+
+
+def _explain_incident(case: Casefile, incident: Incident) -> dict[str, Any]:
+    uids = [*(each.flow["uid"] for each in incident.ranked), *uids_of(case.folder.db, incident.id)]
+    return _explain_destination(case, incident, incident.lead) | {
+        "incident": described(case, incident),
+        "alerts": [
+            {"signature_id": id, "signature": text or None} for id, text in incident.signatures.items()
+        ],
+        "uids": list(dict.fromkeys(uids)),
+    }
+
+
+def _explain_uid(case: Casefile, uid: str) -> dict[str, Any]:
+    if found := incidents.destinations_of_flows(case.folder.db, [uid]).get(uid):
+        return _explain_destination(case, *found)
+    incident_id, flow = flow_of_incident(case.folder.db, uid) or (None, case.flow(uid))
     if flow.is_empty():
         raise UserError(
-            f"{subject[:40]} is no stored incident, and no flow that was kept; a state keeps a few flows of"
+            f"{uid[:40]} is no stored incident, and no flow that was kept; a state keeps a few flows of"
             " each incident, the evidence that it learns from, and the latest flows at its last checkpoint"
         )
+    return _explain_flow(case, flow, incident_id)
+
+
+def _explain_destination(case: Casefile, incident: Incident, shown: Destination) -> dict[str, Any]:
+    """A finding gives its own reasons. The flow model's are worked out from the sample flow."""
+    if not shown.finding and (sampled := flow_of_incident(case.folder.db, shown.flow["uid"])):
+        return _explain_flow(case, sampled[1], incident.id)
+    version = shown.finding.model_version if shown.finding else incident.model_version
+    return _about(case, shown.flow, incident.id) | {
+        "judged_by": version,
+        "model_version": version,
+        "verdict": "attack",
+        "suspicion": round(shown.suspicion, 3),
+        "decided_by": "channel" if shown.finding else None,
+        "finding": shown.finding and shown.finding.as_json(),
+        **{name: [] for name in ("features", "votes", "teachers")},
+    }
+
+
+def _explain_flow(case: Casefile, flow: pl.DataFrame, incident_id: str | None) -> dict[str, Any]:
     judged_by = flow.item(0, "model_version") if incident_id else None
-    model, hits = case.model(judged_by), case.hits()
-    ruled = case.guidance.analyst_labels.filter(uid=uid)["attack"]
-    about = {
-        "incident": incident,
-        "part_of": incident_id,
-        "flow": flow.select(*FLOWS, "end").row(0, named=True),
-        "alerts": _signatures(hits, incident["signatures"] if incident else _hit_by(hits, uid)),
-        "label": _VERDICTS[ruled[0]] if len(ruled) else None,
+    model = case.model(judged_by)
+    return {
+        **_about(case, flow.select(*FLOWS, "end").row(0, named=True), incident_id),
         "judged_by": judged_by,
         "model_version": model.version if model else 0,
-        "uids": list(dict.fromkeys(each["uid"] for each in store.samples_of(db, incident_id or ""))) or [uid],
+        "finding": None,
+        **_judgement(case, model, flow, case.hits(), as_it_was=bool(model and model.version == judged_by)),
     }
-    return about | _judgement(case, model, flow, hits, as_it_was=bool(model and model.version == judged_by))
+
+
+def _about(case: Casefile, flow: dict[str, Any], incident_id: str | None) -> dict[str, Any]:
+    uid = flow["uid"]
+    labelled = case.guidance.analyst_labels.filter(uid=uid)["attack"]
+    hits = case.hits().filter(uid=uid)
+    return {
+        "incident": None,
+        "part_of": incident_id,
+        "flow": flow,
+        "alerts": hits[["signature_id", "signature"]].unique("signature_id").sort("signature_id").to_dicts(),
+        "label": _VERDICTS[labelled[0]] if len(labelled) else None,
+        "uids": uids_of(case.folder.db, incident_id or "") or [uid],
+    }
 
 
 def _judgement(
@@ -107,7 +171,7 @@ def _drawn(codes: Codes, weights: np.ndarray | None, count: int) -> Codes:
 
 def _taught(case: Casefile, hits: pl.DataFrame, until: float) -> pl.DataFrame:
     """The labels of attack that the model can have learned from."""
-    guidance, columns = case.guidance, ("features", "behaviour", "orig_h", "signature_id", "signature")
+    guidance, columns = case.guidance, ("features", "behaviour", "orig_h", "end", "signature_id", "signature")
     alerted = hits.filter(IS_DUE).remove(guidance.ignored_flows | guidance.ignored_hits)
     confirmed = guidance.analyst_labels.filter("attack").with_columns(**BY_ANALYST)
     return pl.concat(rows.filter(pl.col("end") < until).select(columns) for rows in (alerted, confirmed))
@@ -120,7 +184,13 @@ def _teachers(taught: pl.DataFrame, codes: Codes) -> list[dict[str, Any]]:
     teachers = (
         taught.filter(apart <= reach)
         .group_by("signature_id")
-        .agg(pl.col("signature").last(), hits=pl.len(), hosts=pl.col("orig_h").n_unique())
+        .agg(
+            pl.col("signature").last(),
+            hits=pl.len(),
+            hosts=pl.col("orig_h").n_unique(),
+            host=pl.col("orig_h").sort_by("end").first(),
+            seen_at=pl.col("end").min(),
+        )
     )
     return teachers.sort("hits", "signature_id", descending=True).head(MAX_TEACHERS).to_dicts()
 
@@ -130,12 +200,3 @@ def _votes(model: Model, codes: Codes) -> list[dict[str, Any]]:
         {"member": member, "vote": _VERDICTS[votes[0]], "say": round(share, 2)}
         for member, votes, share in model.ballots(codes)
     ]
-
-
-def _hit_by(hits: pl.DataFrame, uid: str) -> list[int]:
-    return hits.filter(uid=uid)["signature_id"].unique().sort().to_list()
-
-
-def _signatures(hits: pl.DataFrame, ids: list[int]) -> list[dict[str, Any]]:
-    names = dict(hits[["signature_id", "signature"]].unique("signature_id").iter_rows())
-    return [{"signature_id": id, "signature": names.get(id)} for id in ids]

@@ -3,25 +3,26 @@
 The address at the far end of an attack is often innocent: a scan's victim, or a resolver that everyone uses.
 """
 
+from collections import Counter
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import NamedTuple
 
-import polars as pl
-
-from zeek_bridge.features.table import INDEX
+from zeek_bridge.incidents.places import as_name
+from zeek_bridge.incidents.records import Destination, Incident
 from zeek_bridge.logs.schema import TCP, UDP
 
 RELAY_PORTS = (53, 67, 123, 853, 3128, 5353, 5355)  # Resolvers, time servers and proxies serve anyone.
 VICTIM_PORTS = (21, 22, 23, 25, 135, 139, 445, 1433, 2323, 3306, 3389, 5900)  # Logins, and mail for spam.
 MAX_CHANNEL_PORTS = 2  # A host that was tried on more is being probed.
-SCAN_PATTERNS = ("many hosts", "many ports")
+NAME_KINDS = ("dns", "tls", "http")  # Where a name shows. A host may look names up out of the sensor's sight.
 
 
 class Indicator(NamedTuple):
     """Traffic to watch for. None is any."""
 
-    kind: str  # "attacker", "server", "channel" or "scan".
+    kind: str  # "attacker", "server", "channel", "scan" or one of NAME_KINDS.
     source: str | None = None
     destination: str | None = None
     proto: int | None = None
@@ -29,55 +30,77 @@ class Indicator(NamedTuple):
 
     @property
     def hostile_address(self) -> str | None:
-        return {"attacker": self.source, "server": self.destination}.get(self.kind)
+        return self.source if self.kind == "attacker" else self.destination if self.kind == "server" else None
+
+    @property
+    def hostile_name(self) -> str | None:
+        return self.destination if self.kind in NAME_KINDS else None
 
 
-def indicators_of(
-    pattern: str, samples: pl.DataFrame, in_ordinary_use: Container[str]
-) -> Iterator[Indicator]:
-    """Takes one incident's pattern and its sample flows."""
-    flows = samples.with_columns(
-        pl.col("features").arr.get(INDEX[name]).cast(pl.Boolean).alias(name)
-        for name in ("local_orig", "local_resp", "dns")
-    )
-    if not (host := _single_host(flows.item(0, "orig_h"))):
+def indicators_of(incident: Incident, in_ordinary_use: Container[str]) -> Iterator[Indicator]:
+    """`in_ordinary_use` holds addresses, and the destinations of findings."""
+    destinations = incident.destinations
+    if not (host := _single_host(incident.orig_h)):
         return
-    if not flows["local_orig"].any():
+    if not incident.local:
         # A reply whose question Zeek missed looks like a flow from the resolver.
-        if host not in in_ordinary_use and not flows["orig_p"].is_in(RELAY_PORTS).all():
+        if host not in in_ordinary_use and any(
+            each.flow["orig_p"] not in RELAY_PORTS for each in destinations
+        ):
             yield Indicator("attacker", host)
         return
-    flows = flows.with_columns(port=pl.when(pl.col("proto").is_in([TCP, UDP])).then("resp_p"))
-    if pattern in SCAN_PATTERNS:
-        for proto, ports in flows.group_by("proto", maintain_order=True).agg(pl.col("port").unique()).rows():
-            yield Indicator("scan", host, None, proto, ports[0] if len(ports) == 1 else None)
-    else:
-        yield from _channels(host, flows, in_ordinary_use)
-
-
-def _channels(host: str, flows: pl.DataFrame, in_ordinary_use: Container[str]) -> Iterator[Indicator]:
-    is_victim = (
-        pl.col("local_resp")
-        | pl.col("port").is_null()
-        | pl.col("port").is_in(VICTIM_PORTS)
-        | (pl.col("port").n_unique().over("resp_h") > MAX_CHANNEL_PORTS)
-        # A host goes back to its control server, but tries each victim once.
-        | (pl.len().over("resp_h", "port") == 1)
-    )
-    channels = flows.with_columns(is_victim=is_victim).remove(
-        pl.col("dns") | pl.col("port").is_in(RELAY_PORTS)
-    )
-    distinct = channels.select("resp_h", "proto", "port", "is_victim").unique(maintain_order=True)
-    for address, proto, port, victim in distinct.iter_rows():
-        if not (peer := _single_host(address)) or address in in_ordinary_use:
+    if incident.scan:
+        yield from _scans(host, [each for each in destinations if not each.finding])
+        destinations = [each for each in destinations if each.finding or _is_used(each)]
+    ports = Counter(each.address for each in incident.destinations)
+    for each in destinations:
+        if each.finding and each.channel.destination in in_ordinary_use:
             continue
-        yield (
-            Indicator("channel", host, peer, proto, port)
-            if victim
-            else Indicator("server", None, peer, proto, port)
-        )
+        is_victim = _is_victim(each, ports[each.address])
+        # A look-up's own name may be one of many, as a tunnel's is.
+        name = as_name((each.channel.destination if _is_look_up(each) else each.name) or "")
+        if name and (_is_relayed(each) or not is_victim):
+            yield from (Indicator(kind, None, name) for kind in NAME_KINDS)
+        peer = _single_host(each.address)
+        if peer and not _is_relayed(each) and each.address not in in_ordinary_use:
+            where = peer, each.flow["proto"], _port(each)
+            yield Indicator("channel", host, *where) if is_victim else Indicator("server", None, *where)
 
 
+def _scans(host: str, probed: list[Destination]) -> Iterator[Indicator]:
+    for proto in dict.fromkeys(each.flow["proto"] for each in probed):
+        ports = {_port(each) for each in probed if each.flow["proto"] == proto}
+        yield Indicator("scan", host, None, proto, ports.pop() if len(ports) == 1 else None)
+
+
+def _is_victim(destination: Destination, ports_tried: int) -> bool:
+    if destination.local or _port(destination) in (None, *VICTIM_PORTS):
+        return True
+    if destination.finding:
+        return False
+    # A control server answers, or the host goes back to it. A victim may be tried once, and say nothing.
+    totals = destination.totals
+    return ports_tried > MAX_CHANNEL_PORTS or (totals.flows == 1 and not totals.received_bytes)
+
+
+def _is_used(destination: Destination) -> bool:
+    """Whether it stands out from a scan's targets."""
+    return destination.recurs and destination.totals.received_bytes > 0
+
+
+def _is_look_up(destination: Destination) -> bool:
+    return destination.port == 53 or "dns" in (destination.flow["service"] or "").split(",")
+
+
+def _is_relayed(destination: Destination) -> bool:
+    return _port(destination) in RELAY_PORTS or _is_look_up(destination)
+
+
+def _port(destination: Destination) -> int | None:
+    return destination.port if destination.flow["proto"] in (TCP, UDP) else None
+
+
+@lru_cache(maxsize=4096)
 def _single_host(text: str) -> str | None:
     """The address spelled anew, so that no log text reaches a rule."""
     try:

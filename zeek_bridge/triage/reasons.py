@@ -24,7 +24,7 @@ def weights(model: Model, flow: Codes, others: Codes) -> NDArray[np.float64]:
     turned = turns[:, None, :] < np.arange(count + 1)[None, :, None]
     paths = np.where(turned, flow, others[:, None, :]).reshape(-1, count)
     suspicion = model.score(paths, np.zeros(len(paths), np.uint64)).suspicion.reshape(len(others), -1)
-    return np.take_along_axis(np.diff(suspicion), turns, axis=1).mean(axis=0, dtype=np.float64)
+    return np.asarray(np.take_along_axis(np.diff(suspicion), turns, axis=1).mean(axis=0), np.float64)
 
 
 def deciding(flow: Codes, pushes: NDArray[np.float64], normal: Codes) -> list[dict[str, Any]]:

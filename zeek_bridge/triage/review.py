@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.evidence.tables import FADE, flows_represented
+from zeek_bridge.features.keys import row_key
 from zeek_bridge.features.observer import OBSERVED, feature_codes
 from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.verdicts import REJECTED, Scores
@@ -20,7 +21,7 @@ from zeek_bridge.training.method import Guidance
 
 LABELLED_FLOWS = 12  # Of a group.
 _ID = re.compile("g[0-9a-f]{10}")
-_GROUP = pl.struct("sensor", "orig_h", "behaviour").hash() % 16**10
+_GROUP = row_key("sensor", "orig_h", "behaviour") % 16**10
 _CURIOSITY = 0.05  # The suspicion that even a flow which no member suspects is given.
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents.rulings import Label, read_labels
+from zeek_bridge.triage.labels import Label, read_labels
 
 
 @pytest.mark.parametrize(
