@@ -19,6 +19,7 @@ from zeek_bridge.cli import (
     rescan,
     status,
     steer,
+    teach,
 )
 from zeek_bridge.cli.runtime import tune_runtime
 from zeek_bridge.cli.terminal import printable, show, tell
@@ -31,7 +32,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (demo, doctor, read, status, incidents, explain, steer, learn, rescan, evaluate, cluster):
+for commands in (
+    demo,
+    doctor,
+    read,
+    status,
+    incidents,
+    explain,
+    steer,
+    learn,
+    teach,
+    rescan,
+    evaluate,
+    cluster,
+):
     app.add_typer(commands.app)
 
 

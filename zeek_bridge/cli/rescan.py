@@ -20,11 +20,15 @@ def _repeating(text: str) -> Any:
     return Option(metavar="PATH", help=f"{text} Repeats.")
 
 
+Rules = Annotated[list[Path] | None, _repeating("Suricata rules, in place of the site's.")]
+SuricataConfig = Annotated[Path | None, Option(metavar="FILE", help="The site's suricata.yaml.")]
+
+
 @app.command()
 def rescan(
     pcap: Annotated[list[Path] | None, _repeating("A capture, or a folder of them, for Suricata.")] = None,
-    rules: Annotated[list[Path] | None, _repeating("Suricata rules, in place of the site's.")] = None,
-    suricata_config: Annotated[Path | None, Option(metavar="FILE", help="The site's suricata.yaml.")] = None,
+    rules: Rules = None,
+    suricata_config: SuricataConfig = None,
     eve: Annotated[list[str] | None, _repeating("An EVE log that was made elsewhere.")] = None,
     addresses: Annotated[list[Path] | None, _repeating("A CSV of hostile addresses with dates.")] = None,
     zeek: Annotated[list[str] | None, _repeating("Zeek's archived conn logs, if not the settings'.")] = None,

@@ -1,5 +1,6 @@
 """Runs Suricata over capture files. It never touches an interface, or the live sensor's logs."""
 
+import glob
 import json
 import re
 import shutil
@@ -16,14 +17,14 @@ from zeek_bridge.logs.complaints import Complaints
 # may name the live logs, and the user that it runs as could not reach our folder.
 _OVERRIDES = """%YAML 1.1
 ---
-outputs:
-  - eve-log: {enabled: yes, filename: eve.json, types: [{alert: {metadata: yes}}]}
 logging: {default-log-level: notice, outputs: [{console: {enabled: yes, type: json}}]}
 stats: {enabled: no}
 unix-command: {enabled: no}
 run-as: {}
 datasets: {rules: {allow-write: no}}
 """
+_ALERTS = [{"alert": {"metadata": True}}]
+_TRAFFIC = ["flow", "dns", "quic", {"tls": {"extended": True}}, {"http": {"extended": True}}]
 # These may destroy captures or wait for more. An included file cannot replace `pcap-file`, because naming
 # a capture makes that key final.
 _SWITCHED_OFF = ("pcap-file.delete-when-done", "pcap-file.continuous")
@@ -34,8 +35,13 @@ _NO_RULES = re.compile(r"no rules? (were|was) loaded|No signatures supplied", re
 
 
 @contextmanager
-def scanned(captures: Sequence[Path], rules: Sequence[Path], config: Path | None) -> Iterator[list[str]]:
-    """EVE files with the alerts on each capture or folder of captures. Without `rules`, the site's apply."""
+def scanned(
+    captures: Sequence[Path], rules: Sequence[Path], config: Path | None, *, traffic: bool = False
+) -> Iterator[list[str]]:
+    """EVE files with the alerts on each capture or folder of captures. Without `rules`, the site's apply.
+
+    With `traffic`, they have the flows, look-ups, handshakes and requests too.
+    """
     if not captures:
         yield []
         return
@@ -51,18 +57,27 @@ def scanned(captures: Sequence[Path], rules: Sequence[Path], config: Path | None
     with TemporaryDirectory(prefix="zeek-bridge-") as name:
         scratch = Path(name)
         suricata: list[str | Path] = [program, "-c", config] if config else [program]
-        (overrides := scratch / "overrides.yaml").write_text(_OVERRIDES + _read_only_datasets(suricata))
+        overrides = scratch / "overrides.yaml"
+        overrides.write_text(_OVERRIDES + _chosen(rules, traffic) + _read_only_datasets(suricata), "utf-8")
         # One thread sees the packets in order, so rules with thresholds hit the same flows every time.
         command = [*suricata, "--include", overrides, "--runmode", "single", "-k", "none"]
         command += [word for key in _SWITCHED_OFF for word in ("--set", f"{key}=false")]
-        if rules:
-            (joined := scratch / "given.rules").write_bytes(b"\n".join(map(Path.read_bytes, rules)))
-            command += ["-S", joined, "--init-errors-fatal"]
+        command += ["--init-errors-fatal"] if rules else []
         outputs = [scratch / str(number) for number in range(len(captures))]
         for capture, output in zip(captures, outputs, strict=True):
             output.mkdir()
             _run([*command, "-l", output, "-r", capture.absolute()], capture)
         yield [str(output / "eve.json") for output in outputs]
+
+
+def _chosen(rules: Sequence[Path], traffic: bool) -> str:
+    """As YAML. Rules are read where they lie, since the data files that they name are relative to them."""
+    log = {"enabled": True, "filename": "eve.json", "types": [*_ALERTS, *_TRAFFIC * traffic]}
+    settings: dict[str, object] = {"outputs": [{"eve-log": log}]}
+    if rules:
+        settings["default-rule-path"] = str(rules[0].absolute().parent)
+        settings["rule-files"] = [glob.escape(str(file.absolute())) for file in rules]
+    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
 
 
 def _read_only_datasets(suricata: list[str | Path]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.service import steering
+from zeek_bridge.service import steering, teaching
 from zeek_bridge.service.exchange import import_members
 from zeek_bridge.service.held import in_ordinary_use
 from zeek_bridge.service.late_labels import kept_flows, take_labels
@@ -50,6 +50,7 @@ ACTIONS: dict[str, Callable[..., Any]] = {
         in_ordinary_use,
         import_members,
         *steering.ACTIONS,
+        *teaching.ACTIONS,
     )
 }
 

@@ -16,10 +16,10 @@ from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.logs.schema import FLOWS, extended
 from zeek_bridge.model.lessons import MAX_LESSONS, Lesson, Lessons
 from zeek_bridge.state import State
+from zeek_bridge.training.captures import MAX_FROM_CAPTURES, SITE_SIGNS
 from zeek_bridge.training.streams import learn_linear
 
 MAX_OWN = 1500  # From this site's alerts. Captures and analysts have the rest of a model's room.
-MAX_FROM_CAPTURES = 2000
 MAX_PER_SIGNATURE, MAX_PER_HOST = 64, 12  # The second, for each signature.
 LEARNER_ROWS = 64  # Of each class at each update.
 ORDINARY_PER_LESSON = 8
@@ -134,11 +134,14 @@ def learn_lessons(earlier: Lessons, examples: tuple[Lesson, ...], ordinary: Sequ
     if not (examples and ordinary):
         return Lessons(examples)
     random = np.random.default_rng([len(examples), *ordinary[:8]])
-    rows = [(examples[i].signs, True) for i in random.integers(len(examples), size=LEARNER_ROWS)]
     drawn = random.choice(ordinary, ORDINARY_PER_LESSON * LEARNER_ROWS).tolist()
-    rows += [([sign.name for sign in signs_in(bits)], False) for bits in drawn]
+    rows = [({sign.name for sign in signs_in(bits)}, False) for bits in drawn]
+    for number, (usual, _) in zip(random.integers(len(examples), size=LEARNER_ROWS), rows[:], strict=False):
+        # A capture says nothing of what is rare here. With an ordinary channel's, its lesson says so too.
+        borrowed = usual & SITE_SIGNS if examples[number].capture else set()
+        rows.append((borrowed.union(examples[number].signs), True))
     # Lessons have these two signs because they are lessons.
-    shuffled = ((set(rows[i][0]) - {"alerted", "flagged"}, rows[i][1]) for i in random.permutation(len(rows)))
+    shuffled = ((rows[i][0] - {"alerted", "flagged"}, rows[i][1]) for i in random.permutation(len(rows)))
     return Lessons(examples, *learn_linear(earlier.weights, earlier.intercept, shuffled))
 
 

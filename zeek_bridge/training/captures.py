@@ -1,0 +1,101 @@
+"""Lessons from elsewhere: what of a labelled channel holds on another site, and how many are kept."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from zeek_bridge.channels.descriptions import from_capture, lesson_of
+from zeek_bridge.channels.signs import weight_of
+from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.model.lessons import Lesson
+
+MAX_FROM_CAPTURES, MAX_PER_CAPTURE = 2000, 100
+MAX_NAME = 80
+IMPORTED = "imported/"  # Begins the name of another site's lessons. No file or folder has such a name.
+WITHHELD = "(withheld)"
+
+# These say how a channel stood among the others where it was seen, and not what it did.
+SITE_SIGNS = frozenset(
+    {"new_network", "rare_port", "rare_agent", "rare_exchange", "rare_suffix"}
+    | {"shared", "widespread", "established", "new_host", "alerted", "flagged"}
+)
+# In a capture everything is rare, so a channel that only began near an alert must be odd in itself.
+LEAST_WEIGHT_NEAR_ALERT = 2.0
+# These traits give a form or a size. The others quote the traffic, and malware often names its victim there.
+_IMPERSONAL_TRAITS = frozenset(
+    {"URL shape", "exchange", "body sizes", "handshake", "TLS client", "certificate form"}
+    | {"port", "flow sizes", "bytes sent", "domain ending"}
+)
+
+
+def lessons_in(labelled: Iterable[Labelled], capture: str) -> list[Lesson]:
+    """The distinct lessons of a capture. Each signature's first comes before any signature's second."""
+    alerted_first = sorted(labelled, key=lambda each: not each.is_alerted)
+    lessons = distinct(
+        lesson
+        for channel, signature_id, signature, is_alerted in alerted_first
+        for lesson in [_portable(lesson_of(channel, signature_id, signature), capture)]
+        if lesson.keys and (is_alerted or weight_of(lesson.signs) >= LEAST_WEIGHT_NEAR_ALERT)
+    )
+    earlier: Counter[int] = Counter()
+
+    def turn(lesson: Lesson) -> int:
+        earlier[lesson.signature_id] += 1
+        return earlier[lesson.signature_id]
+
+    return sorted(lessons, key=turn)
+
+
+def for_other_sites(lessons: Iterable[Lesson]) -> list[Lesson]:
+    """With no host, destination or capture's name, and only the hash of any trait that quotes the traffic."""
+    return distinct(
+        replace(
+            _portable(lesson, IMPORTED),
+            traits={
+                kind: text if kind in _IMPERSONAL_TRAITS else WITHHELD for kind, text in lesson.traits.items()
+            },
+        )
+        for lesson in lessons
+        if not is_imported(lesson.capture or "")
+    )
+
+
+def named(lessons: Iterable[Lesson], capture: str) -> list[Lesson]:
+    return [_portable(lesson, capture) for lesson in lessons]
+
+
+def is_imported(capture: str) -> bool:
+    return capture.startswith(IMPORTED)
+
+
+def place_for(
+    name: str, lessons: Sequence[Lesson], taught: Mapping[str, Sequence[Lesson]]
+) -> tuple[str, bool]:
+    """The name under which these lessons belong, and whether they are there already.
+
+    A capture is known by what it teaches. One that now teaches more, as under newer rules, keeps its place.
+    """
+    offered = set(map(_identity, lessons))
+    known = {other: set(map(_identity, theirs)) for other, theirs in taught.items() if not is_imported(other)}
+    if holder := next((other for other, theirs in known.items() if offered <= theirs), None):
+        return holder, True
+    names = (name[:MAX_NAME] + f" ({number})" * (number > 1) for number in count(1))
+    return next(each for each in names if known.get(each, set()) <= offered), False
+
+
+def distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
+    firsts: dict[object, Lesson] = {}
+    for lesson in lessons:
+        firsts.setdefault(_identity(lesson), lesson)
+    return list(firsts.values())
+
+
+def _portable(lesson: Lesson, capture: str) -> Lesson:
+    return replace(
+        from_capture(lesson, capture), signs=[sign for sign in lesson.signs if sign not in SITE_SIGNS]
+    )
+
+
+def _identity(lesson: Lesson) -> frozenset[tuple[str, int]]:
+    return frozenset(lesson.keys.items())
