@@ -7,6 +7,7 @@ import pytest
 from tests.incidents.desk import HOUR, LOCAL, MIDNIGHT, OTHER_LOCAL, beacon, finding, flow, strangers
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.allowlist import Entry
+from zeek_bridge.incidents.flow_filters import covers
 from zeek_bridge.incidents.records import Destination
 from zeek_bridge.service import steering
 from zeek_bridge.store import allowlist
@@ -27,7 +28,7 @@ def test_networks_match_as_the_standard_library_says(kind, bits):
         addresses = [kind(base ^ (sparse() >> draw.randint(0, bits))) for _ in range(40)]
         addresses += [network[0], network[-1], IPv4Address("10.0.0.1"), IPv6Address("::1")]
         flows = pl.DataFrame({"orig_h": map(str, addresses), "end": 0.0})
-        covered = flows.select(Entry(source=str(network), reason="").covers()).to_series()
+        covered = flows.select(covers(Entry(source=str(network), reason=""))).to_series()
         assert covered.to_list() == [address in network for address in addresses], network
 
 

@@ -40,9 +40,8 @@ def show_incident(incident: dict[str, Any], alert_rows: list[tuple[str, str, str
     for at, each in enumerate(destinations):
         name = f"{shortened(each['name'], WIDTH)} at " if each["name"] else ""
         traffic = f"{volume(each['sent_bytes'])} sent, {volume(each['received_bytes'])} received"
-        show(
-            f"  {name}{each['target']}: {plural(each['flows'], 'flow')}, {traffic}{', dismissed' * each['covered']}"
-        )
+        traffic += ", dismissed" * each["covered"]
+        show(f"  {name}{each['target']}: {plural(each['flows'], 'flow')}, {traffic}")
         if at < detailed:
             show_table(("   ", *row) for row in _particulars(each, with_reasons=at > 0))
     if unlisted := incident["flows"] - sum(each["flows"] for each in destinations):

@@ -1,21 +1,14 @@
-"""Traffic that is not to be reported, or not to be learned from."""
+"""Traffic that is not to be reported, or not to be learned from. Imports nothing heavy."""
 
 import re
-import socket
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from ipaddress import IPv4Network, IPv6Network, ip_network
-
-import polars as pl
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.places import as_network, as_place, is_within
 from zeek_bridge.incidents.records import Destination
-from zeek_bridge.logs.schema import TCP, UDP
 
 MAX_ENTRIES, MAX_REASON = 500, 500
+_WITH_PORTS = (6, 17)  # TCP and UDP.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,24 +50,10 @@ class Entry:
         return (
             (not self.destination or destination.is_at(self.destination))
             and (self.expires_at is None or destination.last_seen < self.expires_at)
-            and (self.port is None or (flow["resp_p"] == self.port and flow["proto"] in (TCP, UDP)))
+            and (self.port is None or (flow["resp_p"] == self.port and flow["proto"] in _WITH_PORTS))
             and (not self.service or self.service.lower() in (flow["service"] or "").lower().split(","))
             and (not self.source or is_within(flow["orig_h"], self.source))
         )
-
-    def covers(self) -> pl.Expr:
-        """The same over OBSERVED rows, which have no names."""
-        if self.is_by_name:
-            return pl.lit(False)
-        conditions = [pl.col("end") < (float("inf") if self.expires_at is None else self.expires_at)]
-        for column, network in (("orig_h", self.source), ("resp_h", self.destination)):
-            if network:
-                conditions.append(_are_within(pl.col(column), ip_network(network)))
-        if self.port is not None:
-            conditions += [pl.col("resp_p") == self.port, pl.col("proto").is_in([TCP, UDP])]
-        if self.service:
-            conditions.append(pl.col("service").str.contains(f"(?i)(?:^|,){self.service}(?:,|$)"))
-        return pl.all_horizontal(conditions).fill_null(False)
 
 
 def checked(entry: Entry) -> Entry:
@@ -92,45 +71,3 @@ def checked(entry: Entry) -> Entry:
     if entry.is_by_name and entry.no_learn:
         raise UserError("--do-not-learn takes an address or a network, not a name")
     return entry
-
-
-def unreported_flows(allowlist: Sequence[Entry]) -> pl.Expr | None:
-    """Over flows: the id of the first entry that keeps each out of incidents, or null."""
-    covering = [
-        pl.when(entry.covers()).then(pl.lit(entry.id, pl.Int64))
-        for entry in allowlist
-        if entry.no_report and entry.signature_id is None and not entry.is_by_name
-    ]
-    return pl.coalesce(covering) if covering else None
-
-
-def unlearned(allowlist: Sequence[Entry]) -> tuple[pl.Expr, pl.Expr]:
-    """The flows, and the hits, that are not to be learned from."""
-    flows, hits = [pl.lit(False)], [pl.lit(False)]
-    for entry in allowlist:
-        if entry.no_learn and entry.signature_id is None:
-            flows.append(entry.covers())
-        elif entry.no_learn:
-            hits.append(entry.covers() & (pl.col("signature_id") == entry.signature_id))
-    return pl.any_horizontal(flows), pl.any_horizontal(hits)
-
-
-def _are_within(addresses: pl.Expr, network: IPv4Network | IPv6Network) -> pl.Expr:
-    if isinstance(network, IPv6Network):
-        are_within = partial(_is_between, network[0].packed, network[-1].packed)
-        return addresses.map_batches(are_within, pl.Boolean, is_elementwise=True)
-    octets = [
-        r"\d+" if high - low == 255 else f"(?:{'|'.join(map(str, range(low, high + 1)))})"
-        for low, high in zip(network[0].packed, network[-1].packed, strict=True)
-    ]
-    return addresses.str.contains("^" + r"\.".join(octets) + "$")
-
-
-def _is_between(lowest: bytes, highest: bytes, addresses: pl.Series) -> pl.Series:
-    """IPv6 has too many spellings for a pattern, so each distinct address is parsed."""
-    within = []
-    for address in addresses.filter(addresses.str.contains(":", literal=True)).unique():
-        with suppress(OSError, ValueError):
-            if lowest <= socket.inet_pton(socket.AF_INET6, address) <= highest:
-                within.append(address)
-    return addresses.is_in(pl.Series(within, dtype=pl.String).implode())

@@ -1,4 +1,4 @@
-"""What analysts have dealt with. It is applied when an incident is reported or listed, so it can be undone."""
+"""What analysts have dealt with. It is applied at reporting time, so it can be undone."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass

@@ -23,14 +23,15 @@ _ROLES = frozenset(
 )
 # Capitalised, and yet no names.
 _COMMON = frozenset(
-    """a access address agent an ascii attempt bad binary blacklist callback cert certificate characters check
-    client command commands comms communication config connection connectivity cookie data default detected dll
-    dns doc document download downloading email encoded evil exe executable extended fake file filename for
-    from ftp gate generic get hash header host hostile http https icmp in inbound initial ip irc ja3 landing
-    large listed look-up lookup loose macro maldoc microsoft new observed of on onion outbound pattern pe php
-    post powershell query related remote reply request requesting response retrieving script self-signed server
-    sinkhole smb smtp sni ssl style suspicious system tcp terse the tls to tor traffic udp unknown unusual
-    upload uri url user via windows with ws wsf zip zipped""".split()  # noqa: SIM905
+    """a access address agent an ascii attempt bad binary blacklist callback cert certificate characters
+    check client command commands comms communication config connection connectivity cookie data default
+    detected dll dns doc document download downloading email encoded evil exe executable extended fake
+    file filename for from ftp gate generic get hash header host hostile http https icmp in inbound
+    initial ip irc ja3 landing large listed look-up lookup loose macro maldoc microsoft new observed of
+    on onion outbound pattern pe php post powershell query related remote reply request requesting
+    response retrieving script self-signed server sinkhole smb smtp sni ssl style suspicious system tcp
+    terse the tls to tor traffic udp unknown unusual upload uri url user via windows with ws wsf zip
+    zipped""".split()  # noqa: SIM905
 )
 _NO_NAMES = _QUALIFIERS | _ROLES | _COMMON
 

@@ -128,8 +128,8 @@ def _tie(incident: Incident, new: Destination) -> int:
         return 1
     if (family := new.family) and incident.family:
         return 3 * are_related(family, incident.family)
-    # A bare verdict has only its port to be known by.
-    port_tells = new.port not in WEB_PORTS or not new.finding
-    if port_tells and any(each.port == new.port for each in incident.destinations):
+    on_port = [each for each in incident.destinations if each.port == new.port]
+    # Bare verdicts have only their port to be known by, even if it is the web's.
+    if on_port and (new.port not in WEB_PORTS or not (new.finding or all(each.finding for each in on_port))):
         return 2
     return incident.first_seen - TOGETHER_S <= new.first_seen <= incident.grown_at + TOGETHER_S

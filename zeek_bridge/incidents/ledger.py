@@ -113,7 +113,7 @@ def _find(table: np.ndarray, key: np.uint64) -> int:
 
 @njit(nogil=True)
 def _place(table: np.ndarray, key: np.uint64, now: float) -> int:
-    """The key's slot, a closed entry's, or else the least serious one's, so a flood churns through one way."""
+    """The key's slot, a closed entry's, or else the least serious one's, so a flood churns one way."""
     weakest, least = _find(table, key), np.inf
     if weakest >= 0:
         return weakest

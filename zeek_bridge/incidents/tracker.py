@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.features.observer import MAX_SENSORS, Observations
 from zeek_bridge.incidents import dispatch
-from zeek_bridge.incidents.allowlist import unreported_flows
 from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.dispatch import Dispatcher, Report
+from zeek_bridge.incidents.flow_filters import unreported_flows
 from zeek_bridge.incidents.grouping import MAX_DESTINATIONS, OpenIncidents, differ, extend, remove, scan_of
 from zeek_bridge.incidents.ledger import NOTE_EVERY_S
 from zeek_bridge.incidents.notes import Ledger, Note, Noted

@@ -34,7 +34,7 @@ class Filter(NamedTuple):
 
 
 def save(db: sqlite3.Connection, incidents: Iterable[Incident]) -> None:
-    """An incident never goes back to an earlier state, as it would while logs are read again after a crash."""
+    """None goes back to an earlier state, as it would while logs are read again after a crash."""
     names = (*_COLUMNS, "alerted", "record")
     db.executemany(
         f"""INSERT INTO incidents ({", ".join(names)}) VALUES ({", ".join("?" * len(names))})
@@ -91,7 +91,8 @@ def incident_counts(db: sqlite3.Connection, since: float = 0, until: float | Non
             total(NOT shown) AS dismissed,
             (SELECT max(0, total(opened - kept)) FROM incident_days
                 WHERE day > :since - {DAY_S} AND day < :until) AS not_kept
-        FROM (SELECT alerted, sent_at, NOT {_DISMISSED} AS shown FROM labelled_incidents WHERE {_IN_PERIOD})""",
+        FROM (SELECT alerted, sent_at, NOT {_DISMISSED} AS shown
+            FROM labelled_incidents WHERE {_IN_PERIOD})""",
         _period(since, until),
     ).fetchone()
     return {name: int(count) for name, count in dict(counts).items()}

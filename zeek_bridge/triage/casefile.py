@@ -9,7 +9,7 @@ import polars as pl
 
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents.allowlist import unlearned
+from zeek_bridge.incidents.flow_filters import unlearned
 from zeek_bridge.model.version import Model
 from zeek_bridge.store import allowlist, incidents, labels
 from zeek_bridge.store.checkpoints import Checkpoints

@@ -1,4 +1,4 @@
-"""Writes indicators as Suricata rules and as a Zeek Intel file. Of a log's text, they hold plain names only."""
+"""Writes indicators as Suricata rules and as a Zeek Intel file. Only plain names of a log reach them."""
 
 import zlib
 from collections.abc import Mapping

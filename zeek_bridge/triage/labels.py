@@ -1,4 +1,4 @@
-"""Analysts' labels: reading them from a sheet, what each covers, and what they tell the trainer and tracker."""
+"""Analysts' labels: reading a sheet of them, what each covers, and what they tell trainer and tracker."""
 
 import hashlib
 import sqlite3
@@ -11,8 +11,8 @@ import polars as pl
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents.allowlist import unlearned
 from zeek_bridge.incidents.coverage import Coverage
+from zeek_bridge.incidents.flow_filters import unlearned
 from zeek_bridge.incidents.records import ChannelId, Destination, Incident
 from zeek_bridge.labels.sheets import sheet_rows
 from zeek_bridge.store import allowlist

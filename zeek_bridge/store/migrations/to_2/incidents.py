@@ -43,7 +43,8 @@ CREATE TABLE analyst_labels (
     reason TEXT NOT NULL, added_at REAL NOT NULL, channels TEXT NOT NULL, findings TEXT NOT NULL,
     flows TEXT NOT NULL
 );
-INSERT INTO sqlite_sequence SELECT 'analyst_labels', seq FROM sqlite_sequence WHERE name = 'old_analyst_labels';
+INSERT INTO sqlite_sequence SELECT 'analyst_labels', seq
+    FROM sqlite_sequence WHERE name = 'old_analyst_labels';
 CREATE VIEW labelled_incidents AS
 SELECT incidents.*, label FROM incidents LEFT JOIN analyst_labels ON subject = incidents.id
 """
@@ -60,7 +61,8 @@ def migrate(state: OldState) -> None:
         flows = [_with_named_features(line) for line in row["flows"].split("\n")]
         channels = json.dumps(list(dict.fromkeys(map(ChannelId.of_flow, flows))))
         db.execute(
-            "INSERT INTO analyst_labels VALUES (:id, :subject, :label, :reason, :added_at, :channels, '[]', :flows)",
+            "INSERT INTO analyst_labels"
+            " VALUES (:id, :subject, :label, :reason, :added_at, :channels, '[]', :flows)",
             dict(row) | {"channels": channels, "flows": "\n".join(map(json.dumps, flows))},
         )
 
