@@ -12,7 +12,7 @@ PACKAGE = "zeek_bridge"
 
 # Each may import only those on earlier lines.
 LAYERS = (
-    "errors wording state instructions",
+    "errors wording state summary instructions",
     "settings logs clock",
     "features",
     "labels",

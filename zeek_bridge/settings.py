@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from difflib import get_close_matches
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,6 +46,13 @@ def _as_list(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def _network(value: Any) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(str(value).strip(), strict=False)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a network such as 192.0.2.0/24 or 2001:db8::/32") from None
+
+
 def _not_blank(value: Any) -> Any:
     if isinstance(value, str) and not value.strip():  # As a path, that would be the working directory.
         raise ValueError("it is empty; give a path, or leave it out")
@@ -55,6 +63,9 @@ def _not_blank(value: Any) -> Any:
 
 Seconds = Annotated[float, BeforeValidator(seconds)]
 Texts = Annotated[list[Annotated[str, BeforeValidator(_not_blank)]], NoDecode, BeforeValidator(_as_list)]
+Networks = Annotated[
+    list[Annotated[IPv4Network | IPv6Network, BeforeValidator(_network)]], NoDecode, BeforeValidator(_as_list)
+]
 UserPath = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)]
 
 
@@ -66,6 +77,9 @@ class Settings(BaseSettings):
     state: UserPath = Field(Path("~/.local/state/zeek-bridge"), description="The folder that holds all state")
     policy: UserPath | None = Field(
         None, description="The site's label policy, consulted before the shipped one"
+    )
+    local_nets: Networks = Field(
+        [], description="The site's public networks, in place of Zeek's and of those that are inferred"
     )
     sensitivity: float = Field(
         0.5, ge=0, le=1, description="From 0, fewest false incidents, to 1, fewest misses"

@@ -81,7 +81,7 @@ def test_the_trainer_gets_the_labels_that_one_machine_would(site, sent, tmp_path
 def test_an_alert_that_comes_after_its_flow_has_left_is_matched_by_the_trainer(
     batches, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("zeek_bridge.labels.matching.MAX_RECENT", 10)
+    monkeypatch.setattr("zeek_bridge.labels.matcher.MAX_RECENT", 10)
     (eve, first), (_, second), _ = batches
     early, late = (parcel for *_, parcel in scored([(b"", first), (eve, second)]))
     trained(tmp_path, [early, late])

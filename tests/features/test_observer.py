@@ -5,6 +5,7 @@ import pytest
 from tests.features.rows import UNANSWERED, flow_rows
 from zeek_bridge.evaluation.traffic import busy
 from zeek_bridge.features.context import Context
+from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.observer import Describer, Observer, observe
 from zeek_bridge.features.table import FEATURES, INDEX, Group, decode
 
@@ -82,7 +83,7 @@ def test_features_depend_neither_on_batch_cuts_nor_on_a_restart():
     whole = Observer().observe_all(flows)[0].features
     context, parts = Context(), []
     for part in flows.iter_slices(7_001):
-        parts.append(observe(*Describer().describe(part), context).features)
+        parts.append(observe(*Describer().describe(part), context, LocalNetworks()).features)
         saved, context = context.saved(), Context()
         context.restore(saved)
     assert (np.vstack(parts) == whole).all()

@@ -7,7 +7,8 @@ import pytest
 from tests.features.rows import flow_rows
 from tests.training.playing import alerts_on
 from zeek_bridge.features.observer import Observer
-from zeek_bridge.labels.matching import Matcher, alert_ids
+from zeek_bridge.labels.matcher import Matcher
+from zeek_bridge.labels.matching import alert_ids
 
 
 def observed(flows):
@@ -61,3 +62,24 @@ def test_any_order_of_arrival_ends_with_the_latest_flow_begun(seed):
     for alert, (ts, port) in zip(alerts["alert"], stamps, strict=True):
         begun = flows.filter(pl.col("ts") <= ts, orig_p=port)["uid"]
         assert found.get(alert) == (begun[-1] if len(begun) else None)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(("vlans", "uid"), [((10, 20), "C0"), ((20, 30), "C1"), ((None, None), "C1")])
+def test_an_alert_prefers_a_flow_on_its_own_vlan(vlans, uid, order):
+    flows = flow_rows(
+        *({"ts": 100.0 + 5 * i, "duration": 60.0, "vlan": vlan} for i, vlan in enumerate(vlans))
+    )
+    alert = alert_ids(alerts_on(flow_rows({"ts": 130.0})).with_columns(vlan=pl.lit(10, pl.UInt16)))
+    for batches in ([flows], [flows[row] for row in order]):
+        matcher = Matcher(Counter())
+        admitted(matcher, alert)
+        assert pl.concat(matcher.add_flows(*observed(part))["uid"] for part in batches)[-1] == uid
+
+
+@pytest.mark.parametrize(("stamp", "uid"), [(0.0, "C0"), (1e9, "C0"), (500.5, "C1")])
+def test_the_start_of_suricatas_flow_stands_in_for_a_time_that_is_astray(stamp, uid):
+    matcher = Matcher(Counter())
+    matcher.add_flows(*observed(flow_rows({"ts": 100.0}, {"ts": 500.0})))
+    alert = alerts_on(flow_rows({"ts": stamp})).with_columns(flow_start=100.0)
+    assert admitted(matcher, alert_ids(alert))["uid"].to_list() == [uid]

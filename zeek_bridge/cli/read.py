@@ -76,6 +76,10 @@ def replay(
             )
         read = f"{plural(added['flows_read'], 'flow')} and {plural(added['alerts_read'], 'alert')}"
         tell(f"Read {read} {took}. {outcome.format_map(added)}")
+        if old := added.get("flows_archived"):
+            tell(
+                f"{plural(old, 'flow')} came from before this state's time, so their incidents were not sent."
+            )
 
 
 @app.command()

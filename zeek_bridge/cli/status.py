@@ -13,9 +13,11 @@ import typer
 from zeek_bridge.cli.options import Config, Json, State, settings_from
 from zeek_bridge.cli.terminal import clear_screen, percent, show, show_json, show_table
 from zeek_bridge.errors import UserError
+from zeek_bridge.summary import SensorSummary
 from zeek_bridge.wording import size, span, utc
 
 WATCH_EVERY_S = 2
+SHOWN_NETWORKS = 8
 
 _FAULTS = {
     "updates_failed": "failed updates",
@@ -110,12 +112,31 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
         yield "Incidents", _incidents(status["incidents"])
         yield "  latest day", _incidents(status["incidents_last_day"])
+    for sensor in status.get("sensors", []):
+        yield from _sensor_rows(sensor)
     if outages := list(_outages(status)):
         yield "Suricata", "; ".join(outages)
     yield "Skipped", filled("{bad_lines} bad lines, {gaps} gaps")
     if faults := [f"{counts[key]} {name}" for key, name in _FAULTS.items() if status[key]]:
         yield "Faults", ", ".join(faults)
     yield "Disk", f"{size(status['disk_bytes'])} used, {size(status['disk_free_bytes'])} free"
+
+
+def _sensor_rows(sensor: SensorSummary) -> Iterator[tuple[str, str]]:
+    indent = "  " if sensor["name"] else ""
+    if sensor["name"]:
+        read = "no flow yet" if sensor["log_time"] is None else f"read up to {utc(sensor['log_time'])} UTC"
+        yield (
+            "Sensor",
+            f"{sensor['name']}: {read}" + ", and its Suricata is silent" * sensor["suricata_silent"],
+        )
+    if networks := sensor["local_nets"]:
+        more = f" and {len(networks) - SHOWN_NETWORKS:,} more" * (len(networks) > SHOWN_NETWORKS)
+        how = "inferred" if sensor["local_nets_inferred"] else "set"
+        yield f"{indent}Local nets", f"{', '.join(networks[:SHOWN_NETWORKS])}{more} ({how})"
+    if offset_s := sensor["clock_offset_s"]:
+        way = "ahead of" if offset_s > 0 else "behind"
+        yield f"{indent}Clocks", f"Suricata's is {span(abs(offset_s))} {way} Zeek's, which is allowed for"
 
 
 def _health(status: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from zeek_bridge.labels.matching import WAITING
 from zeek_bridge.pipeline.records import Period
 from zeek_bridge.state import State
 from zeek_bridge.store.migrations.to_2.alerts import rekeyed
-from zeek_bridge.store.migrations.to_2.checkpoint import with_named_features
+from zeek_bridge.store.migrations.to_2.checkpoint import with_new_columns
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +70,9 @@ class Depot:
 
 def _from_format_1(old: State) -> State:
     """Its periods are taken to have been of the default hour."""
-    sample, hits = with_named_features(old["sample"]), with_named_features(old["hits"])
+    sample, hits = with_new_columns(old["sample"]), with_new_columns(old["hits"])
     period = Period(old["sensor"], old["log_time"], old["periods"] * 3600, old["pulse"]["outages"])
-    waiting = rekeyed(old["waiting"], [sample, hits], old["sensor"]).drop("sensor")
+    waiting = rekeyed(with_new_columns(old["waiting"]), [sample, hits], old["sensor"]).drop("sensor")
     return {
         "period": asdict(period),
         "counts": old["counts"],

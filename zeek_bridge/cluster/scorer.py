@@ -57,6 +57,7 @@ class Scorer:
             for described in describer.describe(batch.flows):
                 for stretch in sensor.stretches(sensor.observe(described)):
                     if sensor.ends_period(stretch):
+                        sensor.match_late_alerts()
                         self._traffic_s += sensor.close_period(stretch).traffic_s
                     scores = sensor.score(stretch, self._model)
                     self._collect()

@@ -66,7 +66,8 @@ def check_outages(flows: pl.DataFrame, activity: pl.DataFrame) -> Iterator[Findi
     """While there were flows, that is: a run over captures stamps its stats with the day of the run."""
     outages = Outages()
     outages.add(activity.filter(pl.col("ts").is_between(*extent(flows.select(END).to_series()))))
-    if spans := [stop - start for pulse in outages.pulses.values() for start, stop in pulse.outages]:
+    outages.admit(float("inf"))
+    if spans := [stop - start for start, stop in outages.past()]:
         yield Finding.warning(
             "outages",
             f"Suricata was silent or dropping packets for {span(sum(spans))}",

@@ -12,9 +12,7 @@ from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
 from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
-# For logs that do not say what is local. Zeek's own default is wider: it takes in the carrier, benchmark and
-# documentation ranges, which anonymised logs use for the Internet.
-_PRIVATE = r"^(?:10\.|192\.168\.|172\.(?:1[6-9]|2[0-9]|3[01])\.|169\.254\.|f[cd][0-9a-f]{2}:|fe80:)"
+NO, YES, UNSTATED = range(3)  # What a log says of whether an end is local.
 
 # Yes-or-no features read from text: the column, and the pattern that means yes.
 _TEXT_FLAGS = {
@@ -71,32 +69,23 @@ class FlowArrays(NamedTuple):
 
 
 def flow_arrays(flows: pl.DataFrame) -> FlowArrays:
-    says_local = not (flows["local_orig"].has_nulls() or flows["local_resp"].has_nulls())
-    arrays = {column.name: column.to_numpy() for column in flows.select_seq(_arrays(says_local))}
+    arrays = {column.name: column.to_numpy() for column in flows.select_seq(_arrays())}
     return FlowArrays(orig=text_keys(flows["orig_h"]), resp=text_keys(flows["resp_h"]), **arrays)
 
 
 @cache
-def _arrays(says_local: bool) -> list[pl.Expr]:
-    def is_local(end: str) -> pl.Expr:
-        stated = pl.col(f"local_{end}")
-        return stated if says_local else stated.fill_null(pl.col(f"{end}_h").str.contains(_PRIVATE))
-
+def _arrays() -> list[pl.Expr]:
     start = pl.col("ts").clip(0, _MAX_SECONDS)
     state, history, service = (pl.col(name).hash() for name in _TEXT_COLUMNS)
     derived = {
         "start": start,
         "end": start + pl.col("duration").fill_null(0).clip(0, _MAX_SECONDS),
-        **{f"local_{end}": is_local(end).cast(pl.UInt8) for end in ("orig", "resp")},
+        **{name: pl.col(name).cast(pl.UInt8).fill_null(UNSTATED) for name in ("local_orig", "local_resp")},
         **{name: pl.col(name).fill_null(0) for name in _SIZES},
         "texts": state + history * 3 + service * 7,
     }
     names = [name for name in FlowArrays._fields if name not in ("orig", "resp")]
     return [derived.get(name, pl.col(name)).alias(name) for name in names]
-
-
-def is_private(addresses: pl.Series) -> NDArray[np.bool_]:
-    return addresses.str.contains(_PRIVATE).to_numpy()
 
 
 class TextFlags:
@@ -160,11 +149,27 @@ def fill_numbers(flows: FlowArrays, records: np.ndarray) -> Keys:
         out.icmp_type = encode(flows.orig_p[i] if icmp else 0)
         out.tcp = DOUBLING * (flows.proto[i] == TCP)
         out.udp = DOUBLING * (flows.proto[i] == UDP)
-        out.local_orig = DOUBLING * flows.local_orig[i]
-        out.local_resp = DOUBLING * flows.local_resp[i]
+        out.local_orig = DOUBLING * (flows.local_orig[i] == YES)
+        out.local_resp = DOUBLING * (flows.local_resp[i] == YES)
         out.answered = DOUBLING * ((received > 0) | (flows.resp_bytes[i] > 0))
         behaviours[i] = _behaviour(out, flows.proto[i], flows.resp_p[i])
     return behaviours
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def set_direction(
+    flows: FlowArrays,
+    records: np.ndarray,
+    behaviours: Keys,
+    rows: NDArray[np.int64],
+    local_orig: NDArray[np.bool_],
+    local_resp: NDArray[np.bool_],
+) -> None:
+    """Replaces what the log said of these rows' ends."""
+    for place, i in enumerate(rows):
+        out = records[i]
+        out.local_orig, out.local_resp = DOUBLING * local_orig[place], DOUBLING * local_resp[place]
+        behaviours[i] = _behaviour(out, flows.proto[i], flows.resp_p[i])
 
 
 @njit(inline="always")

@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.features.addresses import Network
 from zeek_bridge.features.context import Context
-from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays
+from zeek_bridge.features.direction import LocalNetworks
+from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays, set_direction
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key
 from zeek_bridge.features.table import FEATURES, INDEX, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
@@ -136,10 +138,14 @@ class Describer:
         return Described(flows, arrays, features, behaviours, connections)
 
 
-def observe(described: Described, context: Context) -> Observations:
-    """Completes the features, and adds the flows to their sensor's context."""
+def observe(
+    described: Described, context: Context, networks: LocalNetworks, local_nets: Sequence[Network] = ()
+) -> Observations:
+    """Completes the features, and adds the flows to what their sensor has seen."""
     flows, arrays, features, behaviours, connections = described
-    episodes, ranks = context.fill(arrays, features.view(RECORD).ravel())
+    records = features.view(RECORD).ravel()
+    set_direction(arrays, records, behaviours, *networks.resolve(flows, arrays, local_nets))
+    episodes, ranks = context.fill(arrays, records)
     episodes ^= text_key(flows.item(0, "sensor"))  # Two sites may use the same addresses.
     return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
 
@@ -147,12 +153,18 @@ def observe(described: Described, context: Context) -> Observations:
 class Observer(Describer):
     """Both steps, for a reader of logs that has no state. It keeps a context for each sensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, local_nets: Sequence[Network] = ()) -> None:
         super().__init__()
+        self._local_nets = local_nets
+        self._networks: defaultdict[str, LocalNetworks] = defaultdict(LocalNetworks)
         self._contexts: defaultdict[str, Context] = defaultdict(Context)
 
     def observe(self, described: Described) -> Observations:
-        return observe(described, self._contexts[described.flows.item(0, "sensor")])
+        sensor = described.flows.item(0, "sensor")
+        return observe(described, self._contexts[sensor], self._networks[sensor], self._local_nets)
+
+    def inferred_networks(self) -> list[str]:
+        return [network for networks in self._networks.values() for network in networks.inferred()]
 
     def observe_all(self, flows: pl.DataFrame) -> list[Observations]:
         return [self.observe(part) for part in self.describe(flows)]

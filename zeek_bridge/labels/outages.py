@@ -1,5 +1,7 @@
 """Tracks when one Suricata was down or dropping packets, for then its silence says nothing."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -43,9 +45,12 @@ class Outages:
         """The start of an outage that is still going on."""
         return self._latest if now - self._latest > self._limit_s() else None
 
-    def rewind(self) -> None:
-        """After the clock has jumped back, times from before the jump mean nothing."""
-        self._latest, self._gaps, self._usual_gap_s, self._counters, self._outages = -1.0, 0, 0.0, None, []
+    def skip(self, since: float, until: float) -> None:
+        """Zeek's own clock has jumped, or it too was silent. Nothing was missed in between."""
+        if self.silent_since(since) is not None:
+            self._note(self._latest, since)
+        if self._latest >= 0:
+            self._latest, self._counters = until, None
 
     def saved(self) -> State:
         return {
@@ -60,7 +65,7 @@ class Outages:
     def restore(self, state: State) -> None:
         self._ahead = state.get("ahead", self._ahead)
         self._latest, self._gaps, self._usual_gap_s = state["latest"], state["gaps"], state["usual_gap_s"]
-        self._counters, self._outages = state["counters"], state["outages"]
+        self._counters, self._outages = state["counters"], list(map(tuple, state["outages"]))
 
     def _hear(self, ts: float, packets: int | None, drops: int | None) -> None:
         if 0 <= self._latest < ts:
@@ -71,7 +76,7 @@ class Outages:
             self._gaps += 1
             self._usual_gap_s += (gap - self._usual_gap_s) / min(self._gaps, 500)
         self._latest = max(self._latest, ts)
-        if packets is not None and drops is not None:
+        if packets is not None and drops is not None and ts >= self._latest:
             if self._counters:
                 since, packets_then, drops_then = self._counters
                 if drops - drops_then > MAX_DROP_SHARE * (packets - packets_then) >= 0:
@@ -82,7 +87,15 @@ class Outages:
         return max(MIN_SILENCE_S, SILENCE_FACTOR * self._usual_gap_s) if self._gaps >= MIN_GAPS else np.inf
 
     def _note(self, start: float, stop: float) -> None:
-        earlier = self._outages
-        if earlier and start <= earlier[-1][1]:
-            earlier, start = earlier[:-1], min(start, earlier[-1][0])
-        self._outages = [*earlier[1 - MAX_OUTAGES :], (start, stop)]
+        self._outages = merged([*self._outages, (start, stop)])[-MAX_OUTAGES:]
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap made one."""
+    result: list[Span] = []
+    for start, stop in sorted(spans):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(result[-1][1], stop)
+        else:
+            result.append((start, stop))
+    return result

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.evidence.buffer import EvidenceBuffer
-from zeek_bridge.labels.outages import Span
+from zeek_bridge.labels.outages import Span, merged
 from zeek_bridge.model.version import KEPT_VERSIONS, Model
 
 
@@ -42,10 +42,10 @@ class Period:
 
     def unwatched(self, flows: pl.DataFrame) -> NDArray[np.bool_]:
         """Which OBSERVED flows are this sensor's, and ended during an outage."""
-        spans = [*self.outages, *([] if self.silent_since is None else [(self.silent_since, np.inf)])]
-        if not spans:
+        ongoing = [] if self.silent_since is None else [(self.silent_since, self.end)]
+        if not (spans := merged([*((start, stop) for start, stop in self.outages), *ongoing])):
             return np.zeros(len(flows), np.bool_)
-        inside = np.searchsorted(np.sort(np.ravel(spans)), flows["end"].to_numpy()) % 2 == 1
+        inside = np.searchsorted(np.ravel(spans), flows["end"].to_numpy()) % 2 == 1
         return np.logical_and(inside, (flows["sensor"] == self.sensor).to_numpy())
 
 

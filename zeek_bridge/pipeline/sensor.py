@@ -8,7 +8,7 @@ alerts were read can change a verdict.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,20 +18,22 @@ from numpy.typing import NDArray
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.channels.watch import ChannelWatch, with_channels
 from zeek_bridge.clock import Clock, stretches
-from zeek_bridge.evidence.tables import Sampler, as_hits
+from zeek_bridge.evidence.tables import SAMPLE, Sampler, as_hits
 from zeek_bridge.features.context import Context
-from zeek_bridge.features.flow import is_private
+from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.observer import Described, Describer, Observations, observe, rows_of
 from zeek_bridge.incidents.tracker import ALERTED, Tracker
-from zeek_bridge.labels.matching import Matcher, alert_ids
+from zeek_bridge.labels.matcher import Matcher
+from zeek_bridge.labels.matching import alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import FLOWS, Details, EveBatch
+from zeek_bridge.logs.schema import FIRST_INTEL_ID, FLOWS, Details, EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.records import NewEvidence, Period
 from zeek_bridge.settings import DEFAULT_METHOD, Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
+from zeek_bridge.summary import SensorSummary
 
 MAX_PAUSE_S = 3600  # A longer silence in the logs ages evidence by no more than this, or one period.
 
@@ -64,10 +66,12 @@ class Sensor:
         self.name, self._shared = name, shared
         self._clock = Clock()
         self._context = Context()
+        self._networks = LocalNetworks()
         self._matcher = Matcher(shared.counts)
         self._outages = Outages()
         self._sampler = Sampler()
-        self._channels = ChannelWatch(is_private)
+        self._channels = ChannelWatch(lambda hosts: self._networks.contain(hosts, shared.settings.local_nets))
+        self._details: Details | None = None  # They wait for their flows, which show what is local.
         self._scored_until = -1.0  # Trails the clock, which moves a batch at a time.
         self._evidence = NewEvidence()
 
@@ -76,6 +80,7 @@ class Sensor:
         return {
             "clock": self._clock,
             "context": self._context,
+            "networks": self._networks,
             "matcher": self._matcher,
             "outages": self._outages,
             "sampler": self._sampler,
@@ -83,6 +88,7 @@ class Sensor:
         }
 
     def saved(self) -> State:
+        self._pass_on_details()
         return save_all(self._parts())
 
     def restore(self, state: State) -> None:
@@ -90,12 +96,13 @@ class Sensor:
         self._scored_until = self._clock.now
         if "context" not in state:  # The recent flows give most of it back.
             for described in Describer().describe(self.recent_flows()[FLOWS.names()]):
-                observe(described, self._context)
+                self.observe(described)
 
     def add_eve(self, batch: EveBatch) -> None:
         alerts = batch.alerts
         teaching = self._shared.policy.judge(alerts).filter("teaches") if len(alerts) else alerts
         self._shared.counts.update(alerts_read=len(alerts), alerts_teaching=len(teaching))
+        self._shared.counts.update(intel_read=int((alerts["signature_id"] >= FIRST_INTEL_ID).sum()))
         if len(teaching):
             self._matcher.add_alerts(alert_ids(teaching))
         self._outages.add(batch.activity)
@@ -104,14 +111,18 @@ class Sensor:
     def add_details(self, details: Details) -> None:
         """Takes rows of the other Zeek logs, which come no later than their flows."""
         self._shared.counts.update({f"{log}_read": len(rows) for log, rows in details.by_log().items()})
-        if self._judges_channels():
-            self._channels.add_details(details)
+        if self._judges_channels() and any(map(len, details.by_log().values())):
+            self._pass_on_details()
+            self._details = details
 
     def observe(self, described: Described) -> Observations:
         """Completes the flows' features from what this sensor has seen before."""
-        return observe(described, self._context)
+        return observe(described, self._context, self._networks, self._shared.settings.local_nets)
 
     def stretches(self, flows: Observations) -> Iterator[Stretch]:
+        if self._details:
+            self._networks.note_own(flows.flows, flows.features)
+            self._pass_on_details()
         times = self._clock.advance(flows.end)
         for start, stop in stretches(times, self._shared.settings.update_every):
             yield Stretch(flows[start:stop], times[start:stop])
@@ -122,15 +133,16 @@ class Sensor:
 
     def close_period(self, following: Stretch) -> Period:
         period_s, due = self._shared.settings.update_every, self._period_end()
-        began = self._period_end(following.times[0]) - period_s
+        now, behind_s = float(following.times[0]), min(self._matcher.offset_s, 0)
+        began = self._period_end(now) - period_s
         self._sampler.restart()
         self._evidence.ordinary = self._channels.ordinary_signs()
         self._matcher.expire(began)
-        if due > began + 2 * period_s:  # The clock has jumped back.
-            self._outages.rewind()
-            return Period(self.name, began, period_s, jumped_back=True)
-        traffic_s = min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S))
-        return self._period(began, traffic_s)
+        if abs(now - self._scored_until) > MAX_PAUSE_S:
+            self._outages.skip(self._scored_until + behind_s, now + behind_s)
+        if due > began + 2 * period_s:
+            return replace(self._period(began, period_s), jumped_back=True)
+        return self._period(began, min(max(began - due, 0) + period_s, max(period_s, MAX_PAUSE_S)))
 
     def score(self, stretch: Stretch, model: Model | None) -> Scores:
         (flows, times), shared = stretch, self._shared
@@ -157,14 +169,12 @@ class Sensor:
         )
         return scores
 
-    def settle(self, model: Model | None) -> None:
-        """At the end of finished logs, judges the channels that were still waiting for their neighbours."""
-        self._channels.use(model, self._shared.settings.sensitivity)
-        self._channels.settle()
-        self._pass_on_judged()
+    def match_late_alerts(self, sample: Callable[[], pl.DataFrame] = SAMPLE.to_frame) -> None:
+        """Call before `close_period`. Alerts get a second chance, by a new measure of the clocks' offset.
 
-    def match_late_alerts(self, sample: Callable[[], pl.DataFrame]) -> None:
-        """Alerts that came long after their flows find only those in the SAMPLE, and weigh as those do."""
+        Those that came long after their flows find only the flows in the SAMPLE, and weigh as those do.
+        """
+        self._label_earlier_flows(self._matcher.measure_offset())
         if self._matcher.has_late_alerts():
             matches = self._matcher.match_sample(sample())
             self._label_earlier_flows(matches.drop("chance"), matches["chance"])
@@ -177,6 +187,20 @@ class Sensor:
     def so_far(self) -> Period:
         """The present period, as if it ended now. It stands for no traffic, as it will end again."""
         return self._period(self._clock.now, 0.0)
+
+    def summary(self) -> SensorSummary:
+        period, configured = self.so_far(), self._shared.settings.local_nets
+        matched, unmatched = self._matcher.lately(period.end) if period.end >= 0 else (0, 0)
+        return SensorSummary(
+            name=self.name,
+            log_time=period.end if period.end >= 0 else None,
+            suricata_silent=period.silent_since is not None,
+            clock_offset_s=round(self._matcher.offset_s, 1),
+            alerts_matched_lately=matched,
+            connections_unmatched_lately=unmatched,
+            local_nets=list(map(str, configured)) or self._networks.inferred(),
+            local_nets_inferred=not configured,
+        )
 
     def recent_flows(self) -> pl.DataFrame:
         """The latest flows, as OBSERVED."""
@@ -200,7 +224,11 @@ class Sensor:
         return float(time // period_s * period_s + period_s) if time >= 0 else -1.0
 
     def _period(self, end: float, traffic_s: float) -> Period:
-        return Period(self.name, end, traffic_s, self._outages.past(), self._outages.silent_since(end))
+        """Outages are on Suricata's clock, and a period on Zeek's. No later time than `end` is admitted."""
+        offset_s = self._matcher.offset_s
+        outages = [(start - offset_s, stop - offset_s) for start, stop in self._outages.past()]
+        since = self._outages.silent_since(end + min(offset_s, 0))
+        return Period(self.name, end, traffic_s, outages, None if since is None else since - offset_s)
 
     def _admit_eve(self) -> None:
         """Takes in what is stamped before the end of this period."""
@@ -210,6 +238,11 @@ class Sensor:
     def _judges_channels(self) -> bool:
         """The papers' methods judge single flows only."""
         return self._shared.settings.method == DEFAULT_METHOD
+
+    def _pass_on_details(self) -> None:
+        if details := self._details:
+            self._details = None
+            self._channels.add_details(details)
 
     def _pass_on_judged(self) -> None:
         judged = self._channels.take_judged()

@@ -112,10 +112,10 @@ class Trainer:
         self._buffer.add_hits(hits)
         self._note_due(Evidence(hits=hits))
 
-    def mature(self, periods: Sequence[Period]) -> None:
+    def mature(self, periods: Sequence[Period], least_s: float = 0.0) -> None:
         """Ages the evidence, and makes due what has waited out the label delay on its own sensor's clock."""
         self._settle()
-        traffic_s, horizon = self._timeline.advance(periods), pl.lit(-inf)
+        traffic_s, horizon = max(self._timeline.advance(periods), least_s), pl.lit(-inf)
         latest = {period.sensor: period for period in periods}.values()
         delay_s = self.settings.label_delay
         horizons = {period.sensor: inf if period.jumped_back else period.end - delay_s for period in latest}
@@ -161,11 +161,11 @@ class Trainer:
 
     # Updates
 
-    def close_period(self, period: Period) -> None:
-        """Lets labels fall due, and starts an update if it is worth its cost."""
-        self.mature([period])
+    def close_period(self, period: Period, now: float) -> None:
+        """Lets labels fall due, and starts an update if it is worth its cost. `now` dates the update."""
+        self.mature([period], least_s=1.0)  # Age tells fresh rows from those that an update has seen.
         if self._is_worth_learning():
-            self._start(period.end)
+            self._start(now)
 
     def update(self, now: float, *, afresh: bool = False, always: bool = False) -> Callable[[], Update]:
         """Starts learning from what is due, if there is anything new, or `always`.

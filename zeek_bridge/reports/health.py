@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from zeek_bridge.store.disk import reserve_bytes
+from zeek_bridge.summary import SensorSummary
 from zeek_bridge.wording import size, span
 
 MAX_LAG_S = 900
+MIN_UNMATCHED = 10  # Connections. Fewer may all be long flows that are still open.
 MAX_UNHEARD_S = 600  # The daemon reports every few seconds, except while it waits for an update.
 
 
@@ -27,9 +29,19 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
         yield "no flow has been read"
     elif status["lag_s"] > MAX_LAG_S:
         yield f"the latest flow is {span(status['lag_s'])} old, with {size(status['backlog_bytes'])} to go"
+    for sensor in status.get("sensors", []):
+        yield from _sensor_problems(sensor, status)
     if status["suricata_silent"]:
         yield "Suricata's log has fallen silent"
     if status["update_error"] is not None:
         yield status["update_error"]
     if status["disk_free_bytes"] < status["disk_wanted_bytes"]:
         yield f"the state's disk has only {size(status['disk_free_bytes'])} free"
+
+
+def _sensor_problems(sensor: SensorSummary, status: Mapping[str, Any]) -> Iterator[str]:
+    unmatched, matched = sensor["connections_unmatched_lately"], sensor["alerts_matched_lately"]
+    is_catching_up = status["backlog_bytes"] and (status["lag_s"] or 0) > MAX_LAG_S
+    if unmatched >= MIN_UNMATCHED and unmatched > matched and not is_catching_up:
+        where = f" of sensor {sensor['name']}" if sensor["name"] else ""
+        yield f"recent alerts{where} on {unmatched:,} connections match no flow; `doctor` looks for the cause"

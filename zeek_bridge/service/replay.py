@@ -32,6 +32,7 @@ def replay(
     with Session.open(settings) as session, session.feed(follow=False) as feed:
         counts = session.engine.counts
         before, saved_at, reported_at = counts.copy(), time.monotonic(), time.monotonic()
+        session.engine.expect_archives(time.time())
         for delivery in feed.drain():
             session.take(delivery, on_scores)
             if on_progress:
@@ -42,10 +43,9 @@ def replay(
             elif time.monotonic() - reported_at > REPORT_EVERY_S:
                 session.report()
                 reported_at = time.monotonic()
-        session.engine.tracker.flush()
+        session.engine.settle()
         model = session.engine.trainer.model()
         added = counts - before
-        session.engine.settle()
         return {**added, "records_read": records_read(added), "model_version": model.version if model else 0}
 
 

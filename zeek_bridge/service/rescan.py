@@ -16,7 +16,8 @@ import polars as pl
 from zeek_bridge.evidence.late import LateLabels
 from zeek_bridge.features.observer import Observations, Observer
 from zeek_bridge.labels.hostile import HostileList
-from zeek_bridge.labels.matching import MAX_WAITING, WAITING, alert_ids, match
+from zeek_bridge.labels.matcher import MAX_WAITING
+from zeek_bridge.labels.matching import WAITING, alert_ids, match
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs import suricata
 from zeek_bridge.logs.sources import conn_logs, eve_logs

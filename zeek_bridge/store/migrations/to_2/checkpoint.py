@@ -7,6 +7,7 @@ import polars as pl
 
 from zeek_bridge.features.observer import in_current_order
 from zeek_bridge.features.table import FORMAT_1_FEATURES
+from zeek_bridge.logs.schema import FLOWS, filled
 from zeek_bridge.model.verdicts import REJECTED
 from zeek_bridge.state import State
 from zeek_bridge.store.migrations.old_state import OldState
@@ -26,7 +27,7 @@ def regrouped(old: State) -> State:
 
     Stored episodes keep their keys, since those decided which rows were sampled.
     """
-    old = {name: with_named_features(part) for name, part in old.items()}
+    old = {name: with_new_columns(part) for name, part in old.items()}
     names = list(dict.fromkeys([*old["pulses"], *old["sensors"]])) or [""]
     alerts = _alerts(old)
     unmatched = old["alerts_dropped"] + sum(int((~rows["fit"].is_finite()).sum()) for rows in alerts)
@@ -44,9 +45,14 @@ def regrouped(old: State) -> State:
     return new | {name: old[name] for name in ["incidents"] if name in old}
 
 
-def with_named_features(part: Any) -> Any:
-    is_observed = isinstance(part, pl.DataFrame) and "features" in part
-    return in_current_order(part, FORMAT_1_FEATURES) if is_observed else part
+def with_new_columns(part: Any) -> Any:
+    """Flows get today's features, and flows and alerts get a `vlan`."""
+    if not isinstance(part, pl.DataFrame):
+        return part
+    if "features" in part:
+        flows = in_current_order(part, FORMAT_1_FEATURES)
+        return filled(flows, FLOWS).hstack(flows.drop(FLOWS.names(), strict=False))
+    return part.with_columns(vlan=pl.lit(None, pl.UInt16)) if "fit" in part else part
 
 
 def _alerts(old: State) -> list[pl.DataFrame]:
@@ -55,7 +61,8 @@ def _alerts(old: State) -> list[pl.DataFrame]:
 
 
 def _sensor(name: str, old: State, waiting: pl.DataFrame | None) -> State:
-    matcher, outages = {}, dict(old["pulses"].get(name, _NO_PULSE))
+    matcher: State = {"offset": {"seconds": 0.0}, "matched": []}
+    outages = dict(old["pulses"].get(name, _NO_PULSE))
     if waiting is not None:
         matcher["alerts"] = waiting.filter(sensor=name).drop("sensor")
     if "recent" in old:  # Their verdicts were not kept.

@@ -1,0 +1,83 @@
+"""IP addresses as numbers, parsed from their text in a kernel."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Network, IPv6Network
+
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+
+Addresses = NDArray[np.uint64]  # Two columns: the high and the low half. IPv4 is mapped to ::ffff:0:0/96.
+Network = IPv4Network | IPv6Network
+
+IPV4_MAPPED = 0xFFFF << 32
+_DOT, _COLON = ord("."), ord(":")
+
+
+def parse_addresses(texts: pl.Series) -> Addresses:
+    """Text that is no address gives 0."""
+    joined = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
+    return _parse(joined, texts.str.len_bytes().cum_sum().to_numpy().astype(np.int64))
+
+
+def within(addresses: Addresses, networks: Iterable[Network]) -> NDArray[np.bool_]:
+    found, (high, low) = np.zeros(len(addresses), np.bool_), addresses.T
+    for network in networks:
+        first = int(network.network_address) + IPV4_MAPPED * (network.version == 4)
+        (first_high, first_low), (mask_high, mask_low) = (
+            divmod(number, 2**64) for number in (first, 2**128 - network.num_addresses)
+        )
+        found |= (high & np.uint64(mask_high) == first_high) & (low & np.uint64(mask_low) == first_low)
+    return found
+
+
+@njit(cache=True, nogil=True, boundscheck=True)
+def _parse(text: NDArray[np.uint8], ends: NDArray[np.int64]) -> Addresses:
+    addresses, groups, start = np.zeros((len(ends), 2), np.uint64), np.zeros(9, np.int64), 0
+    for row, end in enumerate(ends):
+        if (number := _ipv4(text, start, end)) >= 0:
+            addresses[row, 1] = IPV4_MAPPED + number
+        elif _ipv6(text, start, end, groups):
+            for place in range(8):
+                addresses[row, place // 4] |= np.uint64(groups[place]) << np.uint64(48 - place % 4 * 16)
+        start = end
+    return addresses
+
+
+@njit(boundscheck=True)
+def _ipv4(text: NDArray[np.uint8], start: int, end: int) -> int:
+    """Or -1."""
+    number = octet = dots = 0
+    for at in range(start, end):
+        digit = np.int64(text[at]) - ord("0")
+        if text[at] == _DOT and dots < 3:
+            number, octet, dots = number << 8 | octet, 0, dots + 1
+        elif 0 <= digit <= 9 and octet * 10 + digit < 256:
+            octet = octet * 10 + int(digit)
+        else:
+            return -1
+    return number << 8 | octet if dots == 3 else -1
+
+
+@njit(boundscheck=True)
+def _ipv6(text: NDArray[np.uint8], start: int, end: int, groups: NDArray[np.int64]) -> bool:
+    """Fills the first eight `groups`, and says whether the text was an address."""
+    groups[:], count, digits = 0, 0, 0
+    gap = -1  # The groups that come before "::".
+    for at in range(start, end):
+        byte = int(text[at]) | 0x20  # Lower case. Digits and the colon stay as they are.
+        if byte == _COLON:
+            gap = count if not digits and at > start else gap
+            count, digits = count + (digits > 0), 0
+        elif digits < 4 and (ord("0") <= byte <= ord("9") or ord("a") <= byte <= ord("f")):
+            groups[count], digits = groups[count] * 16 + byte % 16 + 9 * (byte >= ord("a")), digits + 1
+        else:
+            return False
+        if count == 8:
+            return False
+    count += digits > 0
+    if gap >= 0 and count < 8:
+        for place in range(count - 1, gap - 1, -1):
+            groups[place + 8 - count], groups[place] = groups[place], 0
+    return count == 8 or gap >= 0
