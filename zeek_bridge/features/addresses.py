@@ -35,20 +35,22 @@ def within(addresses: Addresses, networks: Iterable[Network]) -> NDArray[np.bool
 @njit(cache=True, nogil=True, boundscheck=True)
 def _parse(text: NDArray[np.uint8], ends: NDArray[np.int64]) -> Addresses:
     addresses, groups, start = np.zeros((len(ends), 2), np.uint64), np.zeros(9, np.int64), 0
-    for row, end in enumerate(ends):
-        if (number := _ipv4(text, start, end)) >= 0:
+    for row in range(len(ends)):
+        number = _ipv4(text, start, ends[row])
+        if number >= 0:
             addresses[row, 1] = IPV4_MAPPED + number
-        elif _ipv6(text, start, end, groups):
-            for place in range(8):
-                addresses[row, place // 4] |= np.uint64(groups[place]) << np.uint64(48 - place % 4 * 16)
-        start = end
+        elif _ipv6(text, start, ends[row], groups):
+            for half in range(2):
+                a, b, c, d = groups[4 * half : 4 * half + 4]
+                addresses[row, half] = a << 48 | b << 32 | c << 16 | d
+        start = ends[row]
     return addresses
 
 
 @njit(boundscheck=True)
 def _ipv4(text: NDArray[np.uint8], start: int, end: int) -> int:
     """Or -1."""
-    number = octet = dots = 0
+    number, octet, dots = 0, 0, 0
     for at in range(start, end):
         digit = np.int64(text[at]) - ord("0")
         if text[at] == _DOT and dots < 3:
@@ -66,7 +68,7 @@ def _ipv6(text: NDArray[np.uint8], start: int, end: int, groups: NDArray[np.int6
     groups[:], count, digits = 0, 0, 0
     gap = -1  # The groups that come before "::".
     for at in range(start, end):
-        byte = int(text[at]) | 0x20  # Lower case. Digits and the colon stay as they are.
+        byte = np.int64(text[at]) | 0x20  # Lower case. Digits and the colon stay as they are.
         if byte == _COLON:
             gap = count if not digits and at > start else gap
             count, digits = count + (digits > 0), 0

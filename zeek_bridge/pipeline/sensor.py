@@ -169,6 +169,13 @@ class Sensor:
         )
         return scores
 
+    def settle(self, model: Model | None) -> None:
+        """At the end of finished logs, judges the channels that were still waiting for their neighbours."""
+        self._pass_on_details()
+        self._channels.use(model, self._shared.settings.sensitivity)
+        self._channels.settle()
+        self._pass_on_judged()
+
     def match_late_alerts(self, sample: Callable[[], pl.DataFrame] = SAMPLE.to_frame) -> None:
         """Call before `close_period`. Alerts get a second chance, by a new measure of the clocks' offset.
 
