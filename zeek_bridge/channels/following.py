@@ -152,7 +152,7 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
         channel.network = record.network
         _count_trait(memory, record.network, channel.destination, now)
     is_strange = find(memory.destinations, channel.destination).vouchers == 0
-    if record.signs & _DOWNLOAD and is_strange and (record.signs & BIT.program or not record.is_service):
+    if record.signs & _DOWNLOAD and is_strange and (record.signs & BIT.disguised or not record.is_service):
         host = _arrival(memory.hosts, record.host, now)
         host.downloaded_at, host.downloaded_from = record.ts, channel.destination
 
@@ -274,9 +274,7 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
     if address.destination == channel.destination:
         channel.lookup = channel.lookup or address.lookup
         if not channel.traits[SUFFIX]:
-            _name(
-                memory, key, address.suffix, address.is_service and not channel.signs & BIT.mail_or_ftp, now
-            )
+            _name(memory, key, address.suffix, address.is_service, now)
 
 
 @kernel

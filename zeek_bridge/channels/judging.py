@@ -17,7 +17,7 @@ from zeek_bridge.channels.memory import (
     others,
 )
 from zeek_bridge.channels.parameters import Parameters
-from zeek_bridge.channels.signs import BIT
+from zeek_bridge.channels.signs import BIT, HABITS
 from zeek_bridge.channels.traits import AGENT, EXCHANGE, KINDS, PORT, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.instructions import count_bits, lowest_bit
@@ -33,17 +33,25 @@ MAX_LESSONS_PER_TRAIT = 16
 MAX_POPULAR_HOSTS = 24
 
 _KINDS = len(KINDS)
+# After a download, a person goes on browsing. A program that has just been run shows one of these.
+_NO_BROWSER = (
+    BIT.post | BIT.script | BIT.address_host | BIT.no_agent | BIT.self_signed | BIT.mail_or_ftp | BIT.spray
+)
 
 NOTE = np.dtype(
     [
         ("channel", CHANNEL),
-        *((name, np.float64) for name in ("at", "score", "threshold", "prior", "likeness", "since")),
+        *(
+            (name, np.float64)
+            for name in ("at", "score", "lead_score", "threshold", "prior", "likeness", "since")
+        ),
         ("lesson", np.int64),  # The most alike, or -1.
         ("rarity", np.float32, _KINDS),  # Of each of its traits on this site, from 0 to 1.
         ("other_hosts", np.int64),
         ("has_vote", np.bool_),
         ("is_lesson", np.bool_),
-        ("is_shown", np.bool_),  # Only the first few channels of a spray are.
+        ("is_credible", np.bool_),
+        ("is_shown", np.bool_),  # As a finding.
     ],
     align=True,
 )
@@ -55,6 +63,7 @@ class Judge(NamedTuple):
     parameters: Parameters
     weights: NDArray[np.float64]  # Of the signs.
     learned: NDArray[np.float64]  # The stream learner's weight for each sign, and then its intercept.
+    specificity: NDArray[np.float64]  # Of each kind of trait.
     lessons: Keys  # By lesson and kind of trait.
     index: Keys  # All their traits, sorted,
     owners: NDArray[np.int64]  # and the lesson of each.
@@ -116,41 +125,55 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
 
     note = notes.entries[notes.count[0]]
     for kind in range(_KINDS):
-        note.rarity[kind] = 1 / (
-            1 + _shown_by(memory, channel.traits[kind], channel) / parameters.half_destinations
-        )
+        shown_by = _shown_by(memory, parameters, channel, kind)
+        note.rarity[kind] = judge.specificity[kind] / (1 + shown_by / parameters.half_destinations)
     signs = _signs(memory, parameters, channel.key, now)
-    note.prior, note.has_vote = _prior(memory, judge, signs), _vote(judge, signs)
-    note.lesson, note.likeness = _likeness(judge, channel.traits, note.rarity)
-    score = (
-        note.prior + parameters.likeness_weight * note.likeness + parameters.learner_weight * note.has_vote
-    )
-    _take_label(memory, parameters, channel.key, score, now)
+    note.prior = _prior(memory, judge, signs & ~HABITS)
+    _take_label(memory, parameters, channel.key, note.prior, now)
+    # Rules stray on what the site has always done. An alert on that counts only if it is odd in itself.
+    note.is_credible = note.prior > parameters.odd_score or not signs & (BIT.established | BIT.new_host)
+    if channel.is_alerted and note.is_credible and not (channel.is_taught or destination.is_hostile):
+        destination.is_hostile, signs = True, signs | BIT.alerted
+        note.prior += _prior(memory, judge, BIT.alerted)
+
+    habits, note.has_vote = _prior(memory, judge, signs & HABITS), _vote(judge, signs)
+    note.lesson, note.likeness = likeness(judge, channel.traits, note.rarity)
+    score = note.prior + parameters.habit_share * habits
+    score += parameters.likeness_weight * note.likeness + parameters.learner_weight * note.has_vote
     if score > parameters.odd_score and not signs & BIT.spray:
         _add_up(memory, parameters, channel.key, score - parameters.odd_score, now)
         score += channel.together
+    note.score, note.threshold = score, site.threshold + judge.shift
+    note.lead_score = score + (1 - parameters.habit_share) * habits
+    is_odd = note.lead_score > parameters.odd_score
+    channel.verdict = ATTACK if score >= note.threshold else REJECTED if is_odd else NORMAL
 
-    threshold = site.threshold + judge.shift
-    channel.verdict = ATTACK if score >= threshold else REJECTED if score >= site.lead_threshold else NORMAL
-    note.is_shown = is_shown = not signs & BIT.spray or channel.burst_rank <= SHOWN_OF_SPRAY
+    is_shown = not signs & BIT.spray or channel.burst_rank <= SHOWN_OF_SPRAY
     if is_shown:
-        _learn_site(memory, parameters, channel.key, signs, score)
-    channel.judged_at, channel.worth = now, channel.worth + 20 * (channel.verdict != NORMAL)
-
+        _learn_site(memory, parameters, channel.key, signs, score, note.lead_score)
+    channel.judged_at, channel.worth = now, channel.worth + 20 * is_odd
+    is_lead = note.lead_score >= site.lead_threshold or note.likeness >= parameters.told_likeness
+    note.is_shown = is_shown and (is_lead or channel.verdict == ATTACK or signs & BIT.flagged != 0)
     note.is_lesson = channel.signature and not channel.is_taught
     channel.is_taught |= note.is_lesson
-    if note.is_lesson or (is_shown and (channel.verdict != NORMAL or signs & BIT.flagged)):
+    if note.is_lesson or note.is_shown:
         notes.channels[notes.count[0]] = channel
         notes.channels[notes.count[0]].signs = signs
-        note.at, note.score, note.threshold, note.since = now, score, threshold, destination.since
-        note.other_hosts = others(destination.hosts, channel.host)
+        note.at, note.since, note.other_hosts = (
+            now,
+            destination.since,
+            others(destination.hosts, channel.host),
+        )
         notes.count[0] += 1
 
 
 @inlined
-def _shown_by(memory: Memory, trait: np.uint64, channel: np.record) -> int:
-    """How many other destinations show the trait. All of them, if it is unknown."""
-    return others(find(memory.traits, trait).destinations, channel.destination) if trait else 64
+def _shown_by(memory: Memory, parameters: Parameters, channel: np.record, kind: int) -> float:
+    """How many other destinations show a trait. To a site that has seen few, nothing is known to be rare."""
+    if not channel.traits[kind]:
+        return np.inf
+    unseen = parameters.unseen_destinations / (memory.site[0].kind_counts[kind] + 10)
+    return float(others(find(memory.traits, channel.traits[kind]).destinations, channel.destination) + unseen)
 
 
 @kernel
@@ -168,29 +191,31 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
         )
     vouchers = others(destination.vouchers, channel.host)
     is_regular = channel.gaps >= REGULAR_GAPS and channel.log_gap_variance < REGULAR_VARIANCE
-    is_old = now - destination.since > parameters.new_s and channel.verdict != ATTACK
+    neighbours = find(memory.traits, channel.network).destinations
+    age_s = now - destination.since
+    came_early = destination.since < host.since + DAY_S
+    is_old = age_s > (parameters.new_s if came_early else parameters.fashion_s) and channel.verdict != ATTACK
     signs = (
         channel.signs
         | BIT.regular * is_regular
         | BIT.persistent * (is_regular and channel.gaps >= PERSISTENT_GAPS)
         | BIT.upload * (channel.sent > max(2 * channel.received, 5000) and channel.received > 0)
-        | BIT.new_network * (_shown_by(memory, channel.network, channel) == 0)
-        | BIT.rare_port * (channel.received > 0 and _shown_by(memory, channel.traits[PORT], channel) <= rare)
-        | BIT.rare_agent * (_shown_by(memory, channel.traits[AGENT], channel) <= rare)
-        | BIT.rare_exchange * (_shown_by(memory, channel.traits[EXCHANGE], channel) <= rare)
-        | BIT.rare_suffix * (_shown_by(memory, channel.traits[SUFFIX], channel) <= rare)
+        | BIT.new_network * (channel.network != 0 and not others(neighbours, channel.destination))
+        | BIT.rare_port * (channel.received > 0 and _shown_by(memory, parameters, channel, PORT) <= rare)
+        | BIT.rare_agent * (_shown_by(memory, parameters, channel, AGENT) <= rare)
+        | BIT.rare_exchange * (_shown_by(memory, parameters, channel, EXCHANGE) <= rare)
+        | BIT.rare_suffix * (_shown_by(memory, parameters, channel, SUFFIX) <= rare)
         | BIT.shared * (vouchers > 0)
         | BIT.widespread * (vouchers > 1)
         | BIT.established * is_old
-        | BIT.alerted * (destination.signature != 0)
+        | BIT.alerted * destination.is_hostile
         | BIT.flagged * (channel.flagged >= FLAGGED_FLOWS)
     )
     if channel.is_referred:
         signs &= ~BIT.unreferred
     if channel.records:
         signs &= ~BIT.unknown_protocol
-    # After a download, a person goes on browsing. A program that has just been run does not.
-    if not signs & (BIT.unreferred | BIT.no_server_name | BIT.unknown_protocol | BIT.rare_port | BIT.spray):
+    if not signs & _NO_BROWSER or now - channel.opened_at > parameters.new_s:
         signs &= ~BIT.after_download
     return int(signs)
 
@@ -216,7 +241,7 @@ def _vote(judge: Judge, signs: int) -> bool:
 
 
 @kernel
-def _likeness(judge: Judge, traits: Keys, rarity: NDArray[np.float32]) -> tuple[int, float]:
+def likeness(judge: Judge, traits: Keys, rarity: NDArray[np.float32]) -> tuple[int, float]:
     """The lesson whose three rarest shared traits are the rarest, and the sum of their rarities."""
     best, most = -1, 0.0
     for kind in range(_KINDS if len(judge.index) else 0):
@@ -272,18 +297,21 @@ def _add_up(memory: Memory, parameters: Parameters, key: np.uint64, excess: floa
         total += theirs * (not is_own)
         if is_own or theirs < least:
             weakest, least = place, -1.0 if is_own else theirs
-    channel.together = max(channel.together, min(parameters.together_share * total, parameters.most_together))
+    gain = min(parameters.together_share * total, excess, parameters.most_together)
+    channel.together = max(channel.together, gain)
     if excess > least and now - channel.opened_at < parameters.together_s:
         host.odd[weakest], host.odd_destination[weakest] = key, channel.destination
         host.odd_at[weakest], host.excess[weakest] = channel.first_seen, excess
 
 
 @kernel
-def _learn_site(memory: Memory, parameters: Parameters, key: np.uint64, signs: int, score: float) -> None:
+def _learn_site(
+    memory: Memory, parameters: Parameters, key: np.uint64, signs: int, score: float, lead_score: float
+) -> None:
     """A hostile channel makes nothing ordinary: it vouches for neither its destination nor its traits."""
     site, channel = memory.site[0], find(memory.channels, key)
     destination = find(memory.destinations, channel.destination)
-    if channel.verdict == ATTACK or channel.signature:
+    if channel.verdict == ATTACK or destination.is_hostile or (channel.signature and not channel.is_alerted):
         destination.vouchers &= ~member(channel.host)
         for trait in channel.traits:
             entry = find(memory.traits, trait)
@@ -293,19 +321,27 @@ def _learn_site(memory: Memory, parameters: Parameters, key: np.uint64, signs: i
         destination.vouchers |= member(channel.host)
         vouchers = count_bits(destination.vouchers)
         needed = min(parameters.popular_hosts + int(parameters.popular_share * site.hosts), MAX_POPULAR_HOSTS)
-        destination.is_popular = vouchers >= needed and not destination.signature
+        destination.is_popular = vouchers >= needed and not destination.is_hostile
         destination.worth = max(destination.worth, vouchers**2)
-    if destination.signature:
+    if destination.is_hostile:
         return
     if not channel.judged_at:
         site.channels += 1
+        for kind in range(_KINDS):
+            site.kind_counts[kind] += channel.traits[kind] != 0
+        for reached in range(_bin(lead_score) + 1):
+            site.lead_counts[reached] += 1
         site.sample[site.sampled % len(site.sample)], site.sampled = signs, site.sampled + 1
         for place in range(len(site.sign_counts)):
             site.sign_counts[place] += signs >> place & 1
-    # Counted by destination, so that an outbreak, however wide, does not raise the threshold.
-    for reached in range(_bin(destination.score) + 1, _bin(score) + 1):
-        site.score_counts[reached] += 1
-    destination.score = max(destination.score, score)
+    # Neither many victims of one server, nor many servers of one victim, may raise the threshold.
+    host = find(memory.hosts, channel.host)
+    if host.key:
+        if abs(site.now - host.scored_at) > DAY_S / 2:
+            host.score, host.scored_at = 0, site.now
+        for reached in range(_bin(max(destination.score, host.score)) + 1, _bin(score) + 1):
+            site.score_counts[reached] += 1
+        destination.score, host.score = max(destination.score, score), max(host.score, score)
 
 
 @inlined
@@ -324,10 +360,11 @@ def _set_thresholds(memory: Memory, parameters: Parameters, now: float) -> None:
     tail = leads = 0.0
     for reached in range(SCORE_BINS):
         site.score_counts[reached] *= FADE_PER_HOUR
-        per_day, above = site.score_counts[reached] / max(site.days, 1.0), (reached + 1) / BINS_PER_UNIT
-        tail = above if per_day > parameters.tail_per_day else tail
-        leads = above if per_day > parameters.leads_per_day else leads
+        site.lead_counts[reached] *= FADE_PER_HOUR
+        days, above = max(site.days, 1.0), (reached + 1) / BINS_PER_UNIT
+        tail = above if site.score_counts[reached] > parameters.tail_per_day * days else tail
+        leads = above if site.lead_counts[reached] > parameters.leads_per_day * days else leads
     site.threshold = min(
         max(tail + parameters.tail_margin, parameters.least_threshold), parameters.most_threshold
     )
-    site.lead_threshold = min(max(leads, parameters.odd_score), site.threshold)
+    site.lead_threshold = min(max(leads, parameters.least_lead), site.threshold)

@@ -35,7 +35,7 @@ def _entry(*fields: tuple[str, type] | tuple[str, type, int]) -> np.dtype[np.voi
 # By connection: the destination that its handshake, request or look-up named.
 CONNECTION = _entry(("is_lookup", np.bool_), ("is_proxied", np.bool_), ("destination", _KEY))
 # By address: the destination that it last stood for, and the look-up that said so.
-ADDRESS = _entry(("is_service", np.bool_), ("destination", _KEY), ("suffix", _KEY), ("lookup", _ROW))
+ADDRESS = _entry(("signs", np.int64), ("destination", _KEY), ("suffix", _KEY), ("lookup", _ROW))
 DESTINATION = _entry(
     ("score", _COUNT),  # The highest of its channels'.
     ("since", _TIME),
@@ -45,6 +45,7 @@ DESTINATION = _entry(
     ("signature", np.int64),  # Of the latest alert on it,
     ("alerted_host", _KEY),  # and whose that was.
     ("is_popular", np.bool_),
+    ("is_hostile", np.bool_),  # An alert on it was credible.
 )
 # By trait, or network: the destinations that show it and are not known to be hostile.
 TRAIT = _entry(("destinations", _SET))
@@ -53,6 +54,8 @@ BURST = _entry(("count", _COUNT), ("peak", _COUNT), ("at", _TIME))
 HOST = _entry(
     ("since", _TIME),
     ("looked_up_at", _TIME),
+    ("score", _TIME),  # The highest of its channels',
+    ("scored_at", _TIME),  # since this time.
     ("downloaded_at", _TIME),
     ("downloaded_from", _KEY),
     ("alerted_at", _TIME),
@@ -89,8 +92,10 @@ SITE = np.dtype(
         # These fade, so that they describe the last few weeks.
         ("days", _TIME),
         ("channels", _TIME),
+        ("kind_counts", _TIME, len(KINDS)),  # Of channels that have a trait of each kind.
         ("sign_counts", _TIME, len(SIGNS)),
         ("score_counts", _TIME, SCORE_BINS),  # Of destinations.
+        ("lead_counts", _TIME, SCORE_BINS),  # Of channels.
         ("sample", np.int64, SAMPLED_CHANNELS),  # The signs of the latest channels.
     ],
     align=True,

@@ -10,6 +10,7 @@ from numba import njit
 from numpy.typing import NDArray
 from publicsuffixlist import PSLFILE
 
+from zeek_bridge.channels.signs import BIT
 from zeek_bridge.features.keys import Keys, mix
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
@@ -17,7 +18,9 @@ _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com",
 _RULE = np.dtype([("key", np.uint64), ("says", np.uint64)])
 _RULE_SLOTS = 1 << 15
 _PRIME = np.uint64(0x100000001B3)
-_WWW = np.frombuffer(b"www.", np.uint8)
+_IS_CONSONANT = np.isin(np.arange(256), list(b"bcdfghjklmnpqrstvwxz"))
+# Any small site has these, so they say nothing of who runs the domain.
+_USUAL_LABELS = tuple(int.from_bytes(label, "big") for label in (b"www.", b"mail.", b"smtp.", b"ftp."))
 
 Text = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
@@ -29,7 +32,7 @@ class Domains(NamedTuple):
     key: Keys
     suffix: Keys
     start: Offsets  # Of the domain, in the name's bytes.
-    is_service: NDArray[np.bool_]  # Whether more than "www." comes before the domain.
+    signs: NDArray[np.int64]  # Those that a name can show.
 
 
 def domains_of(names: pl.Series) -> Domains:
@@ -93,9 +96,9 @@ def _rule_table(text: Text, ends: Offsets, says: Keys) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, boundscheck=True)
-def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, Offsets, NDArray[np.bool_]]:
+def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, Offsets, NDArray[np.int64]]:
     keys, suffixes = np.zeros(len(ends), np.uint64), np.zeros(len(ends), np.uint64)
-    starts, services = np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
+    starts, signs = np.zeros(len(ends), np.int64), np.zeros(len(ends), np.int64)
     for row, end in enumerate(ends):
         first = ends[row - 1] if row else 0
         if end == first or _ZERO <= text[end - 1] <= _NINE:  # No top-level domain ends in a digit.
@@ -111,12 +114,31 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
                 is_wild = says & _WILDCARD != 0
             if at >= first:
                 key = _extended(key, text[at])
-        is_www = starts[row] == len(_WWW)
-        for at in range(len(_WWW) * is_www):
-            is_www &= text[first + at] == _WWW[at]
         if keys[row]:
-            suffixes[row], services[row] = mix(suffix, 0), starts[row] > 0 and not is_www
-    return keys, suffixes, starts, services
+            label = 0
+            for at in range(min(starts[row], 7)):
+                label = label << 8 | text[first + at]
+            is_service = label != 0 and label not in _USUAL_LABELS
+            is_random = _looks_random(text[first + starts[row] : end])
+            suffixes[row], signs[row] = (
+                mix(suffix, 0),
+                BIT.service_name * is_service | BIT.random_name * is_random,
+            )
+    return keys, suffixes, starts, signs
+
+
+@njit(cache=True, nogil=True, boundscheck=True)
+def _looks_random(domain: Text) -> bool:
+    """Whether its first label keeps changing between letters and digits, or cannot be pronounced."""
+    changes = consonants = 0
+    for at in range(len(domain)):
+        if domain[at] == _DOT:
+            break
+        changes += at > 0 and (_ZERO <= domain[at] <= _NINE) != (_ZERO <= domain[at - 1] <= _NINE)
+        consonants = (consonants + 1) * _IS_CONSONANT[domain[at]]
+        if changes >= 3 or consonants >= 6:
+            return True
+    return False
 
 
 @njit(cache=True, nogil=True, boundscheck=True)

@@ -15,28 +15,32 @@ class Parameters(NamedTuple):
     popular_share: float = 0.005  # plus this share of the site's hosts.
     new_s: float = 3600.0  # A host or a destination is new for this long.
     fashion_s: float = 7 * 86400.0  # A destination that became popular this lately may yet be an outbreak.
-    rare_destinations: float = 2.0  # A trait that no more other destinations show is rare.
+    rare_destinations: float = 2.9  # A trait that no more other destinations show is rare.
+    unseen_destinations: float = 60.0  # Over 10 more than a site has had, are taken to show any trait too.
     common_sign: float = 1.0  # A sign weighs at most its surprisal on this site, less this.
 
     # The members.
-    likeness_weight: float = 2.8  # Of a trait that only the channel and a lesson show.
+    habit_share: float = 0.25  # Of the weight of a habit that counts towards an incident.
+    likeness_weight: float = 3.0  # Of a trait that only the channel and a lesson show.
     half_destinations: float = 3.0  # This many other destinations with the trait halve that.
     learner_weight: float = 1.0  # Of the stream learner's vote,
     learner_margin: float = 2.0  # which it casts at these log-odds.
 
     # A host's channels together.
-    odd_score: float = 4.0  # Channels above this are leads, and add up.
+    odd_score: float = 4.0  # Channels above this add up.
     together_s: float = 1800.0
     together_share: float = 0.5  # Of its neighbours' excess over `odd_score` that a channel gains,
     most_together: float = 2.0  # up to this.
     near_alert_s: float = 600.0  # An odd channel that begins this near to an alert on its host teaches too.
 
     # The threshold.
-    least_threshold: float = 8.0
-    most_threshold: float = 12.0  # However odd a site's own traffic is, the clearest cases still go out.
+    least_threshold: float = 6.5
+    most_threshold: float = 10.5  # However odd a site's own traffic is, the clearest cases still go out.
     tail_per_day: float = 12.0  # The threshold lies above the score that this many destinations a day reach,
     tail_margin: float = 2.5  # by this much.
-    leads_per_day: float = 300.0  # No more destinations than about this become leads.
+    least_lead: float = 2.5
+    told_likeness: float = float("inf")  # A channel this like a lesson is a lead whatever its score.
+    leads_per_day: float = 300.0  # No more channels than about this become leads.
     sensitivity_span: float = 4.0  # How far `sensitivity` moves the threshold, from 0 to 1.
 
 

@@ -11,7 +11,7 @@ from zeek_bridge.channels import traits
 from zeek_bridge.channels.memory import find, take
 from zeek_bridge.channels.names import Domains, domains_of, networks_of
 from zeek_bridge.channels.rows import Rows
-from zeek_bridge.channels.signs import BIT
+from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.features.keys import Keys, mix, repeats, text_keys
 from zeek_bridge.features.observer import rows_of
 from zeek_bridge.logs.schema import X509, Details
@@ -26,12 +26,12 @@ RECORD = np.dtype(
         ("ts", np.float64),
         *((name, np.uint64) for name in ("host", "address", "connection", "destination", "suffix")),
         ("network", np.uint64),
-        ("row", np.int64),  # 0 unless it was studied, and only then has it traits and signs.
+        ("row", np.int64),  # 0 unless it was studied, and only then has it traits.
         ("signs", np.int64),
         ("traits", np.uint64, len(traits.REQUEST_TRAITS)),  # A look-up has only its name.
         ("port", np.uint16),
         ("kind", np.uint8),
-        *((name, np.bool_) for name in ("is_service", "is_inward", "is_proxied", "has_failed", "is_long")),
+        *((name, np.bool_) for name in ("is_inward", "is_proxied", "has_failed", "is_long")),
     ],
     align=True,
 )
@@ -104,7 +104,7 @@ class RecordMaker:
         self._study(records, studied, "http", rows, [*traits.REQUEST_TRAITS], traits.REQUEST_SIGNS)
         # A tunnel's own request has no path, and never a referrer.
         tunnels = studied[(rows["method"] == "CONNECT").to_numpy()]
-        records["signs"][tunnels] &= BIT.address_host | BIT.no_agent
+        records["signs"][tunnels] &= BIT.address_host | BIT.no_agent | OF_NAME
         records["traits"][tunnels, traits.AGENT + 1 :] = 0
         return take(
             records, np.flatnonzero(self._is_local(http["orig_h"]) & (proxied | ~records["is_inward"]))
@@ -120,7 +120,7 @@ class RecordMaker:
         signs: dict[int, pl.Expr],
     ) -> None:
         records["row"][studied] = self._rows[log].add(rows.drop(*traits.REQUEST_PARTS, strict=False))
-        records["signs"][studied] = rows.select_seq(traits.as_bits(signs)).to_series().to_numpy()
+        records["signs"][studied] |= rows.select_seq(traits.as_bits(signs)).to_series().to_numpy()
         records["network"][studied] = networks_of(rows["resp_h"])
         for place, kind in enumerate(kinds):
             keys = text_keys(rows[kind]) + np.uint64(traits.KINDS.index(kind))
@@ -142,7 +142,7 @@ def _begun(rows: pl.DataFrame, kind: int, domains: Domains) -> np.ndarray:
     records["connection"] = socket_keys(hosts, rows["orig_p"].to_numpy(), addresses, ports)
     records["ts"], records["host"], records["address"] = rows["ts"].to_numpy(), hosts, addresses
     records["destination"], records["suffix"] = domains.key, domains.suffix
-    records["port"], records["kind"], records["is_service"] = ports, kind, domains.is_service
+    records["port"], records["kind"], records["signs"] = ports, kind, domains.signs
     return records
 
 

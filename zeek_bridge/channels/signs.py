@@ -16,18 +16,20 @@ SIGNS = (
     # From a request.
     Sign("unreferred", 1.0, "no page led to its requests"),
     Sign("post", 1.0, "it posts data, with no referrer"),
-    Sign("script", 2.0, "it calls a server-side script directly"),
+    Sign("script", 2.5, "it calls a server-side script directly"),
     Sign("no_agent", 1.0, "it sends no user agent"),
     Sign("address_host", 1.0, "its HTTP host is an address"),
     Sign("program", 1.0, "it fetched a program"),
-    Sign("disguised", 1.5, "that program's URL hides what it is"),
+    Sign("disguised", 2.5, "that program's URL hides what it is"),
     Sign("document", 1.0, "it fetched a kind of document that can carry code"),
     Sign("opaque", 1.0, "it fetched a large reply of no known type"),
     # From a handshake.
     Sign("no_server_name", 1.0, "its TLS handshake names no server"),
-    Sign("self_signed", 2.0, "the certificate is self-signed"),
+    Sign("self_signed", 2.5, "the certificate is self-signed"),
+    Sign("fresh_certificate", 1.0, "the certificate is only days old"),
     # From its name.
     Sign("service_name", -1.5, "it goes to a named service within a domain, as vendors' software does"),
+    Sign("random_name", 1.5, "the domain looks machine-made"),
     Sign("nameless", 0.5, "no look-up led to the address"),
     Sign("tunnel", 8.0, "it looks up many long, distinct names under one domain, as a DNS tunnel does"),
     Sign("failed_lookups", 7.0, "the host looked up many domains that do not exist"),
@@ -36,8 +38,8 @@ SIGNS = (
     Sign("mail_or_ftp", 3.5, "it talks mail or FTP straight to an outside server"),
     Sign("upload", 1.0, "it sends far more than it receives"),
     Sign("spray", 6.0, "the host tried many new addresses on this port at once, with no answer"),
-    Sign("regular", 3.0, "it recurs at a steady interval"),
-    Sign("persistent", 1.0, "it has kept that up for long"),
+    Sign("regular", 3.5, "it recurs at a steady interval"),
+    Sign("persistent", 1.5, "it has kept that up for long"),
     Sign("long_lived", 1.5, "a connection stayed open for over an hour"),
     Sign("upkeep", -4.0, "it only keeps time or resolves names"),
     # From what the site has seen.
@@ -61,6 +63,10 @@ WEIGHTS = np.array([sign.weight for sign in SIGNS])
 # A set of signs is an integer with a bit for each. Kernels see this record as a constant.
 Bits = NamedTuple("Bits", [(sign.name, int) for sign in SIGNS])  # type: ignore[misc]
 BIT = Bits(*(1 << place for place in range(len(SIGNS))))
+
+OF_NAME = BIT.service_name | BIT.random_name
+# Plenty of harmless software has these habits. They make a lead, but count for little towards an incident.
+HABITS = BIT.regular | BIT.persistent | BIT.long_lived | BIT.tunnel | BIT.failed_lookups
 
 
 def signs_in(bits: int) -> list[Sign]:

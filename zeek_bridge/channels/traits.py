@@ -3,6 +3,7 @@
 A trait is a short text that the same program would give again with other servers and victims.
 """
 
+import numpy as np
 import polars as pl
 
 from zeek_bridge.channels.signs import BIT
@@ -104,12 +105,16 @@ HANDSHAKE_TRAITS = {
 HANDSHAKE_SIGNS = {
     BIT.no_server_name: pl.col("server_name").is_null() & pl.col("version").is_not_null(),
     BIT.self_signed: _SELF_SIGNED,
+    BIT.fresh_certificate: pl.col("ts") - pl.col("not_before") < 3 * 86400,
 }
 
 # The kernel makes these from a flow's numbers, and `descriptions` puts them in words.
 FLOW_TRAITS = ("port", "flow sizes", "bytes sent", "domain ending")
 
 KINDS = (*REQUEST_TRAITS, *HANDSHAKE_TRAITS, *FLOW_TRAITS)
+# What a match of each kind is worth at best. Sizes and endings match by chance more often than texts do.
+_LOOSE = {"flow sizes": 0.6, "bytes sent": 0.5, "body sizes": 0.7, "domain ending": 0.3, "URL shape": 0.7}
+SPECIFICITY = np.array([_LOOSE.get(kind, 1.0) for kind in KINDS])
 AGENT, EXCHANGE, FIRST_OF_HANDSHAKE = map(KINDS.index, ("user agent", "exchange", "handshake"))
 PORT, SIZES, SENT, SUFFIX = map(KINDS.index, FLOW_TRAITS)
 

@@ -20,7 +20,7 @@ from zeek_bridge.channels.parameters import DEFAULTS, Parameters
 from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, joined
 from zeek_bridge.channels.rows import Rows
 from zeek_bridge.channels.signs import BIT, SIGNS, WEIGHTS
-from zeek_bridge.channels.traits import KINDS
+from zeek_bridge.channels.traits import KINDS, SPECIFICITY
 from zeek_bridge.features import table
 from zeek_bridge.features.keys import number_distinct, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
@@ -50,6 +50,9 @@ class Labelled(NamedTuple):
     signature_id: int
     signature: str
     is_alerted: bool  # Or else it is an odd channel that began near an alert on its host.
+    is_credible: bool = (
+        True  # Or else it is an ordinary part of the site's routine, and the rule may have strayed.
+    )
 
 
 @dataclass
@@ -206,7 +209,9 @@ class ChannelWatch:
             return
         if note["is_lesson"]:
             id, signature = int(entry["signature"]), self._signatures.get(int(entry["signature"]), "")
-            self._judged.labelled.append(Labelled(channel, id, signature, bool(entry["is_alerted"])))
+            self._judged.labelled.append(
+                Labelled(channel, id, signature, bool(entry["is_alerted"]), bool(note["is_credible"]))
+            )
             if entry["is_alerted"]:
                 alert = Alert(signature_id=id, signature=signature, ts=channel.first_seen, host=channel.host)
                 _remember(
@@ -215,7 +220,7 @@ class ChannelWatch:
                     [*self._alerts.get(channel.destination, [])[-3:], alert],
                 )
         is_flagged = bool(entry["signs"] & BIT.flagged)
-        if not note["is_shown"] or (entry["verdict"] == NORMAL and not is_flagged):
+        if not note["is_shown"]:
             return
         like = None
         if note["likeness"] >= TELLING_LIKENESS:
@@ -229,7 +234,7 @@ class ChannelWatch:
         }
         recent.append(channel)
         _remember(self._recent, channel.host, recent)
-        suspicion = 1 / (1 + math.exp((note["threshold"] - note["score"]) / 2))
+        suspicion = 1 / (1 + math.exp((note["threshold"] - note["lead_score"]) / 2))
         finding = Finding(
             channel=channel,
             at=float(note["at"]),
@@ -271,7 +276,9 @@ def _as_judge(lessons: Lessons, parameters: Parameters, sensitivity: float) -> J
     places = places[np.argsort(traits.flat[places], kind="stable")]
     learned = np.array([*(lessons.weights.get(sign.name, 0.0) for sign in SIGNS), lessons.intercept])
     shift = (0.5 - sensitivity) * parameters.sensitivity_span
-    return Judge(parameters, WEIGHTS, learned, traits, traits.flat[places], places // len(KINDS), shift)
+    return Judge(
+        parameters, WEIGHTS, learned, SPECIFICITY, traits, traits.flat[places], places // len(KINDS), shift
+    )
 
 
 def _as_arrays(

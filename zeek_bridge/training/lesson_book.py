@@ -83,6 +83,11 @@ class LessonBook:
         self.has_news = False
         left_out = self._meeting(ignored) | {_identity(channel) for channel, _ in judged}
         due = [entry.labelled for key, entry in self._own.items() if entry.age_s >= 0 and key not in left_out]
+        # A signature that mostly hits the site's routine strays, and is not believed anywhere.
+        standing: Counter[int] = Counter()
+        for each in due:
+            standing[each.signature_id] += each.is_alerted * (1 if each.is_credible else -1)
+        due = [each for each in due if each.is_credible and standing[each.signature_id] >= 0]
         return (
             *[lesson for lessons in self._captures.values() for lesson in lessons][-MAX_FROM_CAPTURES:],
             *(lesson_of(each.channel, each.signature_id, each.signature) for each in due),
