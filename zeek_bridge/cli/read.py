@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import nullcontext
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -91,12 +92,23 @@ def match(zeek: Zeek = None, eve: Eve = None, config: Config = None, json: Json 
     from zeek_bridge.incidents.spreadsheet import as_text
     from zeek_bridge.service.match import match_logs
 
-    alerts, bad_lines = match_logs(settings)
-    if json:
-        show_json(alerts.to_dicts())
-    else:
-        texts = [as_text(column) for column in alerts if column.dtype == pl.String]
+    parts, bad_lines = match_logs(settings)
+    alerts = matched = teaching = 0
+    for number, part in enumerate(parts):
+        if json:
+            text = "".join(
+                ("," if alerts + row else "[") + "\n  " + dumps(alert)
+                for row, alert in enumerate(part.iter_rows(named=True))
+            )
+        else:
+            texts = [as_text(column) for column in part if column.dtype == pl.String]
+            text = part.with_columns(texts).write_csv(include_header=not number)
         # Written by Python, whose error for a closed pipe is the one that ends a command quietly.
-        sys.stdout.buffer.write(alerts.with_columns(texts).write_csv().encode())
-    matched = f"{alerts['uid'].count():,} of {len(alerts):,} alerts match a flow"
-    tell(f"{matched}, and {alerts['teaches'].sum():,} teach ({plural(bad_lines, 'bad line')}).")
+        sys.stdout.buffer.write(text.encode())
+        alerts, matched = alerts + len(part), matched + part["uid"].count()
+        teaching += int(part["teaches"].sum())
+    if json:
+        sys.stdout.buffer.write(b"\n]\n" if alerts else b"[]\n")
+    tell(
+        f"{matched:,} of {alerts:,} alerts match a flow, and {teaching:,} teach ({plural(bad_lines, 'bad line')})."
+    )

@@ -148,7 +148,7 @@ def _without_alerts(batches: Iterable[Labelled], notes: list[str]) -> Iterator[C
 
 
 def _alerted_uids(settings: Settings) -> pl.Series:
-    return match_logs(settings)[0].filter("teaches")["uid"].drop_nulls().implode()
+    return pl.concat(part.filter("teaches")["uid"] for part in match_logs(settings)[0]).drop_nulls().implode()
 
 
 def _note(notes: list[str], count: int | np.integer, what: str) -> None:

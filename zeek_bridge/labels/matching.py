@@ -54,11 +54,7 @@ def match(
     """
     if alerts.is_empty() or not len(flows):
         return NO_MATCHES, alerts
-    times, fits = alerts["alert_ts"].to_numpy(writable=True), alerts["fit"].to_numpy(writable=True)
-    if offset_s:
-        times -= offset_s * (alerts["signature_id"].to_numpy() < FIRST_INTEL_ID)  # Zeek stamps its own hits.
-    # A flow may begin as late as either clock allows, so that a wrong offset loses no match.
-    rows = _best_rows(alerts, times, fits, flows, CLOCK_SKEW_S + max(offset_s, 0))
+    rows, fits, times = best_rows(alerts, flows, offset_s)
     improved = np.flatnonzero(rows >= 0)
     if not len(improved):
         return NO_MATCHES, alerts
@@ -79,8 +75,12 @@ def match_sample(
     return matches.join(kept, on="uid", maintain_order="left"), left
 
 
-def _best_rows(alerts: pl.DataFrame, times: Times, fits: Times, flows: Observations, skew_s: float) -> Rows:
-    """For each alert, the row of a flow that fits better than `fits`, which is updated; or else -1."""
+def best_rows(alerts: pl.DataFrame, flows: Observations, offset_s: float) -> tuple[Rows, Times, Times]:
+    """For each alert: the row of a flow that betters its `fit` or else -1, that fit, and its time by Zeek."""
+    times, fits = alerts["alert_ts"].to_numpy(writable=True), alerts["fit"].to_numpy(writable=True)
+    if offset_s:
+        times -= offset_s * (alerts["signature_id"].to_numpy() < FIRST_INTEL_ID)  # Zeek stamps its own hits.
+    skew_s = CLOCK_SKEW_S + max(offset_s, 0)  # By either clock, so that a wrong offset loses no match.
     connections, starts = alerts["connection"].to_numpy(), flows.flows["ts"].to_numpy()
     rows = np.full(len(times), -1)
 
@@ -94,7 +94,7 @@ def _best_rows(alerts: pl.DataFrame, times: Times, fits: Times, flows: Observati
         fit += _OTHER_VLAN * ((ours[which] != theirs[best]) & (ours[which] > 0) & (theirs[best] > 0))
         consider(*_latest_begun(connections + ours, times, flows.connection + theirs, starts))
     consider(which, best, fit)
-    return rows
+    return rows, fits, times
 
 
 def _latest_begun(keys: Keys, times: Times, flow_keys: Keys, starts: Times) -> tuple[Rows, Rows, Times]:

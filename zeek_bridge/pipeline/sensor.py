@@ -21,7 +21,7 @@ from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.evidence.tables import SAMPLE, Sampler, as_hits
 from zeek_bridge.features.context import Context
 from zeek_bridge.features.direction import LocalNetworks
-from zeek_bridge.features.observer import Described, Describer, Observations, observe, rows_of
+from zeek_bridge.features.observer import Described, Describer, Observations, observe
 from zeek_bridge.incidents.tracker import ALERTED, Tracker
 from zeek_bridge.labels.matcher import Matcher
 from zeek_bridge.labels.matching import alert_ids
@@ -269,7 +269,7 @@ class Sensor:
         """Takes MATCHES, each with the `verdict` that its flow had on arrival."""
         if matches.is_empty():
             return
-        agreed = rows_of(matches[ALERTED], np.flatnonzero(matches["verdict"].to_numpy() == ATTACK))
-        self._shared.counts.update(labels=len(matches), labels_agreed=len(agreed))
+        agreed = int(np.count_nonzero(matches["verdict"].to_numpy() == ATTACK))
+        self._shared.counts.update(labels=len(matches), labels_agreed=agreed)
         self._evidence.hits.append(as_hits(matches.drop("verdict"), chance))
-        self._shared.tracker.add_alerts(agreed)
+        self._shared.tracker.add_alerts(matches[ALERTED])

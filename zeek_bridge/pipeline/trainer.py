@@ -287,9 +287,7 @@ class Trainer:
         request = TrainingRequest(
             evidence, guidance.analyst_labels, current, fresh_s, sensitivity, self.map_members
         )
-        examples = self._book.examples(
-            guidance.ignored_flows | guidance.ignored_hits, getattr(guidance, "channels", ())
-        )
+        examples = self._book.examples(guidance.ignored_flows | guidance.ignored_hits, guidance.channels)
         earlier = self._model.lessons if self._model and not afresh else Lessons()
         lessons = partial(learn_lessons, earlier, examples, self._book.ordinary)
         learning = self._worker.submit(self._learn, request, self.imported_members(), lessons, self._model)

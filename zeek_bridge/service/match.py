@@ -1,40 +1,72 @@
-"""Matches alerts to flows for inspection, with no state and no learning."""
+"""Matches alerts to flows for inspection, with no state and no learning.
 
+Any alert may belong to any flow, so all alerts are held: as a few numbers each, with their text compressed.
+"""
+
+import io
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
 import polars as pl
 
-from zeek_bridge.features.observer import Observer
-from zeek_bridge.labels.matching import alert_ids, match
+from zeek_bridge.features.keys import maybe_among
+from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.scan import Scan
+from zeek_bridge.labels.matching import alert_ids, best_rows
+from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import ALERTS
-from zeek_bridge.logs.sources import eve_logs, flow_logs
+from zeek_bridge.logs.sources import eve_logs
 from zeek_bridge.settings import Settings
 
-_DETAILS = ("ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
-_UNUSED = ("category", "metadata")
+_DETAILS = ("teaches", "rule", "ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
+_KEYS = ("connection", "alert_ts", "vlan", "signature_id")
 
 
-def match_logs(settings: Settings) -> tuple[pl.DataFrame, int]:
-    """Every alert with its flow's uid or null, and the count of bad lines. Only alerts stay in memory."""
-    policy, observer, bad_lines = Policy.load(settings.policy), Observer(), 0
-    flows, eve = (
-        flow_logs(settings.zeek, settings.eve, follow=False, details=False),
-        eve_logs(settings.eve, {}, follow=False),
-    )
-    judged = [policy.judge(ALERTS.to_frame()).drop(_UNUSED)]
-    while events := eve.read():
-        judged.append(policy.judge(events.alerts).drop(_UNUSED))
-        bad_lines += events.bad_lines
-    alerts = pl.concat(judged, rechunk=True)
-    waiting = alert_ids(alerts)
-    alerts, found = (
-        alerts.with_columns(waiting["alert"]),
-        [pl.DataFrame(schema={"alert": pl.UInt64, "uid": pl.String})],
-    )
-    while batch := flows.read():
-        bad_lines += batch.bad_lines
-        for observations in observer.observe_all(batch.flows):
-            matches, waiting = match(waiting, observations)
-            found.append(matches[["alert", "uid"]])
-    best = pl.concat(found).unique("alert", keep="last")
-    rows = alerts.join(best, on="alert", how="left", maintain_order="left")
-    return rows.select("signature_id", "uid", "teaches", "rule", *_DETAILS), bad_lines
+class _Alerts:
+    """One batch of them."""
+
+    def __init__(self, judged: pl.DataFrame) -> None:
+        judged.select("signature_id", *_DETAILS).write_parquet(text := io.BytesIO())
+        self._text = text.getvalue()
+        self._keys = alert_ids(judged).select(_KEYS)
+        self._fits = np.full(len(judged), -np.inf)
+        self._places = np.full(len(judged), -1, np.int32)  # Among the uids that have been found.
+
+    def candidates(self, flows: Observations) -> pl.DataFrame:
+        """Those that these flows might match, each with its `index`."""
+        rows = maybe_among(self._keys["connection"].to_numpy(), flows.connection)
+        return self._keys[rows].with_columns(index=rows, fit=self._fits[rows])
+
+    def match(self, candidates: pl.DataFrame, flows: Observations, offset_s: float, found: int) -> pl.Series:
+        """Returns the uids of the flows that are now the best, which follow the `found` earlier ones."""
+        rows, fits, _ = best_rows(candidates, flows, offset_s)
+        improved = candidates["index"].to_numpy()[rows >= 0]
+        best, places = np.unique(rows[rows >= 0], return_inverse=True)
+        self._fits[improved], self._places[improved] = fits[rows >= 0], found + places
+        return flows.flows["uid"].gather(best) + ""  # A copy, which lets the batch's text go.
+
+    def rows(self, uids: pl.Series) -> pl.DataFrame:
+        places = pl.Series(self._places).replace(-1, None)
+        return pl.read_parquet(self._text).insert_column(1, uids.gather(places))
+
+
+def match_logs(settings: Settings) -> tuple[Iterator[pl.DataFrame], int]:
+    """Every alert with its flow's uid or null, in at least one part, and the count of bad lines."""
+    policy, bad_lines = Policy.load(settings.policy), 0
+    parts = [_Alerts(policy.judge(ALERTS.to_frame()))]
+    with closing(eve_logs(settings.eve, {}, follow=False)) as eve:
+        while events := eve.read():
+            parts += [_Alerts(policy.judge(events.alerts))] if len(events.alerts) else []
+            bad_lines += events.bad_lines
+    scan, uids = Scan(settings.zeek, settings.eve, details=False), pl.Series("uid", [], pl.String)
+    offsets: dict[str, float] = {}
+    for flows in scan.flows():
+        sensor = flows.flows.item(0, "sensor")
+        for part in parts:
+            if len(candidates := part.candidates(flows)):
+                if (measured := offset_between(candidates, [flows])) is not None:
+                    offsets[sensor] = measured
+                uids.append(part.match(candidates, flows, offsets.get(sensor, 0.0), len(uids)))
+    return (part.rows(uids) for part in parts), bad_lines + scan.bad_lines

@@ -1,7 +1,6 @@
 """Runs the pipeline over finished logs."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -11,18 +10,18 @@ import polars as pl
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.scan import OnProgress
 from zeek_bridge.incidents.spreadsheet import as_text
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.pipeline.engine import records_read
 from zeek_bridge.service.session import OnScores, Session
 from zeek_bridge.settings import Settings
+from zeek_bridge.store.files import private
 
 SAVE_EVERY_S = 120
 REPORT_EVERY_S = 1
 
 _THOUSANDTHS = pl.Series([f"{number / 1000:.3f}" for number in range(1001)])
-
-OnProgress = Callable[[int, int], None]  # Flows read so far, and bytes still to read.
 
 
 def replay(
@@ -78,7 +77,7 @@ class VerdictFile(ExitStack):
     def _opened(self) -> IO[bytes]:
         if self._file is None:
             try:
-                self._file = self.enter_context(self._path.open("wb", buffering=0))
+                self._file = self.enter_context(open(self._path, "wb", 0, opener=private))  # noqa: SIM115
             except OSError as error:
                 raise UserError(f"cannot write {self._path}: {error.strerror}") from error
             self._file.write(f"{','.join(self.COLUMNS)}\n".encode())

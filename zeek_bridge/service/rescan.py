@@ -14,7 +14,8 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.evidence.late import LateLabels
-from zeek_bridge.features.observer import Observations, Observer
+from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.scan import OnProgress, Scan
 from zeek_bridge.labels.hostile import HostileList
 from zeek_bridge.labels.matcher import MAX_WAITING
 from zeek_bridge.labels.matching import WAITING, alert_ids, match
@@ -23,7 +24,6 @@ from zeek_bridge.logs import suricata
 from zeek_bridge.logs.sources import conn_logs, eve_logs
 from zeek_bridge.logs.tail.discovery import is_pipe
 from zeek_bridge.service.late_labels import packed, unpacked
-from zeek_bridge.service.replay import OnProgress
 from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
 
@@ -101,16 +101,21 @@ class _Search:
     def _archived(self) -> Iterator[Observations]:
         """With the context that they had on arrival, as far as the archives reach back."""
         live = not self._sources.archives
-        patterns = (
-            [log for log in self._settings.zeek if not is_pipe(log)] if live else self._sources.archives
+        zeek = [log for log in self._settings.zeek if not is_pipe(log)] if live else self._sources.archives
+        eve = (
+            [log for log in self._settings.eve if not is_pipe(log)]
+            if live and not self._settings.zeek
+            else []
         )
-        observer = Observer()
-        with closing(conn_logs(patterns, {}, follow=live)) as logs:
-            while batch := logs.read():
-                self.counts.update(archived_flows_read=len(batch.flows), bad_lines=batch.bad_lines)
-                yield from observer.observe_all(batch.flows)
-                backlog = logs.backlog_bytes()
-                if self._on_progress:
-                    self._on_progress(self.counts["archived_flows_read"], backlog)
-                if live and not backlog:  # A live log has no end.
-                    break
+        scan = Scan(
+            zeek,
+            eve,
+            live=live,
+            details=False,
+            local_nets=self._settings.local_nets,
+            on_progress=self._on_progress,
+        )
+        try:
+            yield from scan.flows()
+        finally:
+            self.counts.update(archived_flows_read=scan.flows_read, bad_lines=scan.bad_lines)
