@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zeek_bridge.channels.judging import Judge, Notes, enqueue, judge_due, teach
 from zeek_bridge.channels.memory import Memory, claim, find, inlined, kernel, member
 from zeek_bridge.channels.records import ANSWER, LOOKUP, REQUEST, STUDIED_RECORDS, socket_key
-from zeek_bridge.channels.signs import BIT
+from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.channels.traits import FIRST_OF_HANDSHAKE, PORT, SENT, SIZES, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.features.table import DOUBLING
@@ -103,7 +103,7 @@ def _follow_record(memory: Memory, judge: Judge, records: np.ndarray, j: int, no
         address = claim(memory.addresses, record.address, now)
         if record.kind == ANSWER or address.destination != destination:
             address.destination, address.suffix = destination, record.suffix
-            address.is_service, address.lookup = record.is_service, record.row * (record.kind == ANSWER)
+            address.signs, address.lookup = record.signs & OF_NAME, record.row * (record.kind == ANSWER)
     if record.kind == ANSWER:
         return
     if record.kind == LOOKUP:
@@ -147,12 +147,16 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
     channel.signs |= record.signs
     channel.is_referred |= is_request and not record.signs & BIT.unreferred
     if record.suffix:
-        _name(memory, key, record.suffix, record.is_service, now)
+        _name(memory, key, record.suffix, now)
     if not (channel.network or record.is_inward):
         channel.network = record.network
         _count_trait(memory, record.network, channel.destination, now)
     is_strange = find(memory.destinations, channel.destination).vouchers == 0
-    if record.signs & _DOWNLOAD and is_strange and (record.signs & BIT.disguised or not record.is_service):
+    if (
+        record.signs & _DOWNLOAD
+        and is_strange
+        and (record.signs & BIT.disguised or not record.signs & BIT.service_name)
+    ):
         host = _arrival(memory.hosts, record.host, now)
         host.downloaded_at, host.downloaded_from = record.ts, channel.destination
 
@@ -274,7 +278,8 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
     if address.destination == channel.destination:
         channel.lookup = channel.lookup or address.lookup
         if not channel.traits[SUFFIX]:
-            _name(memory, key, address.suffix, address.is_service, now)
+            channel.signs |= address.signs
+            _name(memory, key, address.suffix, now)
 
 
 @kernel
@@ -359,10 +364,9 @@ def _open(
 
 
 @kernel
-def _name(memory: Memory, key: np.uint64, suffix: np.uint64, is_service: bool, now: float) -> None:
+def _name(memory: Memory, key: np.uint64, suffix: np.uint64, now: float) -> None:
     channel = find(memory.channels, key)
     channel.traits[SUFFIX] = suffix
-    channel.signs |= BIT.service_name * is_service
     _count_trait(memory, suffix, channel.destination, now)
 
 

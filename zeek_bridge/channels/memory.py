@@ -136,7 +136,10 @@ class Memory(NamedTuple):
         ):
             return
         for name in self._fields[:-2]:
-            _refill(getattr(self, name), stored[name])
+            table = getattr(self, name)
+            _refill(
+                table, stored[name].view(table.dtype)
+            )  # A file does not say that its records are aligned.
         self.site[:], self.queue[: len(stored["queue"])] = stored["site"], stored["queue"]
         self.site["dequeued"], self.site["queued"] = 0, len(stored["queue"])
 

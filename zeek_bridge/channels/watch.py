@@ -148,7 +148,7 @@ class ChannelWatch:
     def restore(self, state: State, /) -> None:
         restore_all({"memory": self._memory, **self._rows}, state)
         if (ahead := state.get("ahead", {}).get("records")) is not None and ahead.dtype == RECORD:
-            self._ahead = ahead
+            self._ahead = ahead.view(RECORD)
         self._maker.certificates = state.get("certificates", self._maker.certificates)
         self._signatures = dict(state["signatures"])
         self._alerts = {name: [Alert(**alert) for alert in alerts] for name, alerts in state["alerts"]}
