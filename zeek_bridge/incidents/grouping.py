@@ -8,11 +8,11 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from zeek_bridge.incidents.families import are_related
-from zeek_bridge.incidents.records import DAY_S, MANY, SPELL_S, ChannelId, Destination, Incident
+from zeek_bridge.incidents.records import DAY_S, SPELL_S, ChannelId, Destination, Incident, scan_pattern
 
 TOGETHER_S = 3600  # Destinations that begin this close together are taken for one infection's.
 WEB_PORTS = (80, 443)  # Sharing one of these says nothing.
-MAX_DESTINATIONS, MAX_OUTSIDE_DESTINATIONS = 50, 12
+MAX_DESTINATIONS, MAX_OUTSIDE_DESTINATIONS = 50, 6
 
 
 class OpenIncidents:
@@ -54,7 +54,8 @@ class OpenIncidents:
         taken = {each.place for each in incident.destinations}
         new.place = min(set(range(len(taken) + 1)) - taken)
         incident.destinations.append(new)
-        incident.scan = incident.scan or scan_of(incident)
+        if local:
+            incident.scan = incident.scan or scan_of(incident)
         incident.grown_at = max(incident.grown_at, new.first_seen)
         return incident
 
@@ -106,11 +107,7 @@ def extend(incident: Incident, first_seen: float, last_seen: float, spells: int)
 def scan_of(incident: Incident) -> str | None:
     """Findings do not count towards a scan: an infection may try many servers."""
     probed = [each for each in incident.destinations if not each.finding]
-    if len(probed) < MANY:
-        return None
-    if len({each.port for each in probed}) >= MANY:
-        return "many ports"
-    return "many hosts" if len({each.address for each in probed}) >= MANY else None
+    return scan_pattern(len({each.address for each in probed}), len({each.port for each in probed}))
 
 
 def remove(incident: Incident, destination: Destination) -> None:

@@ -11,18 +11,18 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import Keys
-from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, MANY, PERSISTENT_SPELLS, SPELL_S
+from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, PERSISTENT_SPELLS, SPELL_S
 
 SLOTS, WAYS = 1 << 16, 4
 MAX_SIGNATURES = 4
 # Most false verdicts are lone and half-hearted, and attacks seldom stop at two flows. So a channel is listed
 # at this many flows, of its own or to unlisted channels, or at one flow with this much suspicion.
 ENOUGH_FLOWS, SURE = 3, 0.9
-# A local host may list this many channels at once, and one more in each spell. Those that it uses again may
+# A local host may list this many channels at once, and one more each hour. Those that it uses again may
 # overdraw by as many, and those that it comes back to by twice as many, so a scan cannot crowd out a beacon.
-BURST = 16
-NOTE_EVERY_S = 3600
+BURST, OUTSIDE_BURST = 16, 3
+NOTE_EVERY_S, OUTSIDE_NOTE_EVERY_S = 3600, 6 * 3600
 # An outside host gets further than the others with a reply of this size, if it is this many times theirs.
 FURTHER_BYTES, FURTHER_TIMES = 1000, 4
 LARGE_FLOWS = 10
@@ -40,6 +40,8 @@ ENTRY = np.dtype(
         ("flows", np.int64),
         ("unnoted", np.int64, 3),  # Totals since its last note. A host's are those of its unlisted channels.
         ("signatures", np.int64, MAX_SIGNATURES),  # Of Suricata's alerts on the same flows; 0 where unused.
+        ("responders", np.uint64),  # A host has one of 64 bits for each,
+        ("ports", np.uint64),  # and for each port.
         ("credit", np.float32),  # How many more channels a host may list.
         ("spells", np.int32),
         ("local", np.bool_),
@@ -66,6 +68,8 @@ NOTE = np.dtype(
             np.int64,
         ),  # The host's to unlisted channels, less those that this listing takes over.
         ("spells", np.int32),
+        ("responders", np.uint64),  # These two are the host's.
+        ("ports", np.uint64),
         ("local", np.bool_),
         ("served", np.bool_),
         ("got_further", np.bool_),
@@ -92,6 +96,7 @@ class Attacks(NamedTuple):
 
     host: Keys
     channel: Keys
+    responder: Keys
     port: NDArray[np.uint16]
     end: NDArray[np.float64]
     now: NDArray[np.float64]  # The clock at the flow's arrival.
@@ -101,7 +106,7 @@ class Attacks(NamedTuple):
     suspicion: NDArray[np.float32]
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _find(table: np.ndarray, key: np.uint64) -> int:
     """The key's slot, or -1."""
     first = np.int64(key & np.uint64(SLOTS - WAYS))
@@ -111,7 +116,7 @@ def _find(table: np.ndarray, key: np.uint64) -> int:
     return -1
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _place(table: np.ndarray, key: np.uint64, now: float) -> int:
     """The key's slot, a closed entry's, or else the least serious one's, so a flood churns one way."""
     weakest, least = _find(table, key), np.inf
@@ -129,57 +134,56 @@ def _place(table: np.ndarray, key: np.uint64, now: float) -> int:
     return weakest
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _follows(entry: np.record, key: np.uint64, end: float) -> bool:
     return bool(entry.key == key and entry.flows > 0 and abs(end - entry.last_seen) <= DAY_S)
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _open(entry: np.record, key: np.uint64, end: float, credit: int) -> None:
     entry.key, entry.flows, entry.spells, entry.credit = key, 0, 1, credit
     entry.first_seen = entry.last_seen = entry.noted_at = end
     entry.local = entry.served = entry.opened = entry.listed = entry.changed = False
-    entry.unnoted[:], entry.signatures[:] = 0, 0
+    entry.unnoted[:], entry.signatures[:], entry.responders, entry.ports = 0, 0, 0, 0
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _is_new_spell(entry: np.record, end: float) -> bool:
     return bool(np.int64(end * (1 / SPELL_S)) > np.int64(entry.last_seen * (1 / SPELL_S)))
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _count(entry: np.record, end: float, now: float, local: bool) -> bool:
-    """Returns whether the entry has grown enough for a note: it has doubled, or its level may have risen."""
+    """Returns whether a note is due: its level may have risen, or the last one is long ago."""
     new_spell = _is_new_spell(entry, end)
     entry.spells += new_spell
     entry.flows += 1
     entry.first_seen, entry.last_seen = min(entry.first_seen, end), max(entry.last_seen, end)
     entry.log_time, entry.local, entry.changed = now, entry.local or local, True
     return bool(
-        entry.flows & (entry.flows - 1) == 0
-        or entry.flows == INTENSE_FLOWS
-        or (new_spell and entry.spells <= PERSISTENT_SPELLS)
-        or end >= entry.noted_at + NOTE_EVERY_S
+        (local and (entry.flows & (entry.flows - 1) == 0 or entry.flows == INTENSE_FLOWS))
+        or (new_spell and (entry.spells == PERSISTENT_SPELLS or (local and entry.spells < PERSISTENT_SPELLS)))
+        or end >= entry.noted_at + (NOTE_EVERY_S if local else OUTSIDE_NOTE_EVERY_S)
     )
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _note(note: np.record, row: int, entry: np.record, now: float) -> None:
-    """Moves a channel's unnoted totals to the note."""
+    """Of a channel's unnoted totals."""
     note.row, note.channel, note.host, note.now = row, entry.key, 0, now
     note.first_seen, note.last_seen, note.spells = entry.first_seen, entry.last_seen, entry.spells
     note.flows, note.sent_bytes, note.received_bytes = entry.unnoted[0], entry.unnoted[1], entry.unnoted[2]
+    note.responders, note.ports = entry.responders, entry.ports
     note.other_flows, note.local, note.served, note.got_further = 0, entry.local, entry.served, False
-    entry.unnoted[:], entry.noted_at = 0, entry.last_seen
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _note_host(note: np.record, host: np.record, now: float) -> None:
     _note(note, NO_FLOW, host, now)
     note.host, note.channel, note.other_flows, note.flows = host.key, 0, note.flows, 0
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _admit(host: np.record, tally: np.record, got_further: bool, room: NDArray[np.int64]) -> bool:
     if not host.listed:
         kind = (
@@ -191,7 +195,12 @@ def _admit(host: np.record, tally: np.record, got_further: bool, room: NDArray[n
     return bool(host.listed)
 
 
-@njit(nogil=True)
+@njit(inline="always")
+def _bit(key: np.uint64) -> np.uint64:
+    return np.uint64(1) << (key & np.uint64(63))
+
+
+@njit(inline="always")
 def _has_credit(host: np.record, channel: np.record) -> bool:
     overdraft = BURST * min(channel.spells, 2) if host.local and channel.flows >= ENOUGH_FLOWS else 0
     return bool(host.credit + overdraft >= 1)
@@ -214,12 +223,14 @@ def enter(
             if host.listed and host.unnoted[0]:
                 _note_host(notes[count], host, now)
                 count += 1
-            _open(host, attacks.host[i], end, BURST if local else MANY)
-        elif host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and _is_new_spell(host, end):
+            _open(host, attacks.host[i], end, BURST if local else OUTSIDE_BURST)
+        elif (
+            host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S
+        ):
             _note_host(
                 notes[count], host, now
-            )  # A scan's last flows must not go to the host's next incident.
-            count += 1
+            )  # A scan's last flows are no part of what comes next.
+            host.unnoted[0], count = 0, count + 1
         channel = channels[_place(channels, attacks.channel[i], now)]
         if not _follows(channel, attacks.channel[i], end):
             if channel.listed and channel.unnoted[0]:
@@ -228,9 +239,11 @@ def enter(
             _open(channel, attacks.channel[i], end, 0)
 
         if host.local and end > host.last_seen:
-            host.credit = min(host.credit + (end - host.last_seen) * (1 / SPELL_S), BURST)
+            host.credit = min(host.credit + (end - host.last_seen) * (1 / 3600), BURST)
         host_grew, channel_grew = _count(host, end, now, local), _count(channel, end, now, local)
         host.served |= reply > 0
+        host.responders |= _bit(attacks.responder[i])
+        host.ports |= _bit(mix(np.uint64(1), attacks.port[i]))
         host.unnoted[0] += not channel.listed
         channel.unnoted[0] += 1
         channel.unnoted[1] += attacks.sent_bytes[i]
@@ -255,16 +268,34 @@ def enter(
                 continue
             other_flows = host.unnoted[0] - channel.flows
             channel.listed, host.unnoted[0] = True, 0
-        elif not (channel_grew or got_further or host.flows == INTENSE_FLOWS):
+        elif not (got_further or (channel_grew or host.flows == INTENSE_FLOWS if local else host_grew)):
             continue
 
         note = notes[count]
         _note(note, i, channel, now)
+        channel.unnoted[:], channel.noted_at = 0, channel.last_seen
         note.host, note.other_flows, host.noted_at = host.key, other_flows, host.last_seen
+        note.responders, note.ports = host.responders, host.ports
         note.served, note.got_further = host.served, got_further
         if not local:
             note.spells = host.spells
         count += 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def preview(tables: Tables, keys: Keys, notes: np.ndarray) -> int:
+    """Fills `notes` with what these hosts and channels have had since their last. Changes nothing."""
+    count = 0
+    for key in keys:
+        slot = _find(tables.hosts, key)
+        if slot >= 0 and tables.hosts[slot].listed and tables.hosts[slot].unnoted[0]:
+            _note_host(notes[count], tables.hosts[slot], 0.0)
+            count += 1
+        slot = _find(tables.channels, key)
+        if slot >= 0 and tables.channels[slot].listed and tables.channels[slot].unnoted[0]:
+            _note(notes[count], NO_FLOW, tables.channels[slot], 0.0)
+            count += 1
     return count
 
 

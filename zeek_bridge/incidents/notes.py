@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from zeek_bridge.features.keys import Keys, text_keys
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
-from zeek_bridge.incidents.records import DAY_S, Flow, Totals
+from zeek_bridge.incidents.records import DAY_S, Flow, Totals, scan_pattern
 from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.state import State
@@ -38,9 +38,10 @@ class Note(NamedTuple):
     spells: int
     totals: Totals
     other_flows: int
-    local: bool = False
-    served: bool = False
-    got_further: bool = False
+    scan: str | None  # By all that the host has tried.
+    local: bool
+    served: bool
+    got_further: bool
     flow: Flow | None = None
     suspicion: float = 0.0
     to_local: bool = False
@@ -93,7 +94,7 @@ class Ledger:
         ends, ids = (matches[name].to_numpy(writable=True) for name in ("end", "signature_id"))
         ports = matches["resp_p"].cast(pl.UInt16).to_numpy()
         keys = _keys(matches["sensor"], matches["orig_h"], matches["resp_h"], ports)
-        ledger.mark_alerted(self._tables, *keys, ends, ids)
+        ledger.mark_alerted(self._tables, keys[0], keys[1], ends, ids)
         distinct, firsts = np.unique(ids, return_index=True)
         for id, message in zip(distinct.tolist(), matches["signature"].gather(firsts), strict=True):
             self._messages.pop(id, None)
@@ -113,29 +114,11 @@ class Ledger:
             noted.flows["model_version"].to_list(),
             strict=True,
         )
-        for note, ids in zip(notes.tolist(), signatures, strict=True):
-            (
-                row,
-                channel,
-                host,
-                now,
-                first_seen,
-                last_seen,
-                *totals,
-                others,
-                spells,
-                local,
-                served,
-                further,
-            ) = note
-            plain = channel, host, now, first_seen, last_seen, spells, Totals(*totals), others
+        for row, note, ids in zip(notes["row"].tolist(), _plain(notes), signatures, strict=True):
             if row == ledger.NO_FLOW:
-                yield Note(*plain)
+                yield Note(*note)
             else:
-                flow, suspicion, to_local, version = next(flows)
-                yield Note(
-                    *plain, local, served, further, flow, suspicion, to_local, version, self._named(ids)
-                )
+                yield Note(*note, *next(flows), self._named(ids))
 
     def changed(self) -> Iterator[tuple[int, dict[int, str]]]:
         """The key and the signatures of each listed entry that has changed since it was published."""
@@ -146,18 +129,9 @@ class Ledger:
 
     def unnoted(self, keys: Sequence[int]) -> Iterator[Note]:
         """What these hosts and channels have had since their last notes."""
-        for table in self._tables[:2]:
-            slots = ledger.slots_of(table, np.array(keys, np.uint64))
-            entries = table[slots[slots >= 0]]
-            entries = entries[entries["listed"] & (entries["unnoted"][:, 0] > 0)]
-            columns = ("key", "log_time", "first_seen", "last_seen", "spells", "unnoted")
-            for key, at, first, last, spells, totals in zip(
-                *(entries[n].tolist() for n in columns), strict=True
-            ):
-                if table is self._tables.hosts:
-                    yield Note(0, key, at, first, last, spells, Totals(), totals[0])
-                else:
-                    yield Note(key, 0, at, first, last, spells, Totals(*totals), 0)
+        notes = np.empty(2 * len(keys), ledger.NOTE)
+        count = ledger.preview(self._tables, np.array(keys, np.uint64), notes)
+        return (Note(*note) for note in _plain(notes[:count]))
 
     def days(self) -> list[dict[str, int]]:
         return [
@@ -199,6 +173,23 @@ class Ledger:
         return tally
 
 
+def _plain(notes: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Each note's fields, up to its flow."""
+
+    def columns(*names: str) -> list[list[Any]]:
+        return [notes[name].tolist() for name in names]
+
+    responders, ports = (np.bitwise_count(notes[name]).tolist() for name in ("responders", "ports"))
+    return zip(
+        *columns("channel", "host", "now", "first_seen", "last_seen", "spells"),
+        map(Totals, *columns(*Totals._fields)),
+        *columns("other_flows"),
+        map(scan_pattern, responders, ports),
+        *columns("local", "served", "got_further"),
+        strict=True,
+    )
+
+
 def _attacks(
     flows: Observations, rows: NDArray[np.int64], scores: Scores, times: NDArray[np.float64]
 ) -> ledger.Attacks:
@@ -208,18 +199,19 @@ def _attacks(
         table[name].gather(chosen).fill_null(0).to_numpy().clip(0, _MAX_BYTES)
         for name in ("orig_bytes", "resp_bytes")
     )
-    hosts, channels = _keys(
+    keys = _keys(
         table["sensor"].head(1), table["orig_h"].gather(chosen), table["resp_h"].gather(chosen), ports
     )
     local = flows.features[rows, INDEX["local_orig"]] > 0
     return ledger.Attacks(
-        hosts, channels, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
+        *keys, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
     )
 
 
 def _keys(
     sensors: pl.Series, originators: pl.Series, responders: pl.Series, ports: NDArray[np.uint16]
-) -> tuple[Keys, Keys]:
-    """Of the hosts, and of the channels."""
+) -> tuple[Keys, Keys, Keys]:
+    """Of the hosts, the channels and the responders."""
     hosts = text_keys(originators) + text_keys(sensors) * np.uint64(3)
-    return hosts, (hosts + ports) * _ODD + text_keys(responders)
+    far_ends = text_keys(responders).copy()
+    return hosts, (hosts + ports) * _ODD + far_ends, far_ends

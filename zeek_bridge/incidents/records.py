@@ -208,6 +208,10 @@ class Incident:
         return incident
 
 
+def scan_pattern(hosts: int, ports: int) -> str | None:
+    return "many ports" if ports >= MANY else "many hosts" if hosts >= MANY else None
+
+
 def _destination(stored: Any) -> Destination:
     destination = Destination(**stored)
     destination.counted, destination.signatures = Totals(*stored["counted"]), _by_id(stored["signatures"])

@@ -23,7 +23,7 @@ from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.dispatch import Dispatcher, Report
 from zeek_bridge.incidents.flow_filters import unreported_flows
 from zeek_bridge.incidents.grouping import MAX_DESTINATIONS, OpenIncidents, differ, extend, remove, scan_of
-from zeek_bridge.incidents.ledger import NOTE_EVERY_S
+from zeek_bridge.incidents.ledger import NOTE_EVERY_S, OUTSIDE_NOTE_EVERY_S
 from zeek_bridge.incidents.notes import Ledger, Note, Noted
 from zeek_bridge.incidents.records import DAY_S, SPELL_S, Destination, Flow, Incident, Totals
 from zeek_bridge.model.verdicts import ATTACK, Scores
@@ -220,7 +220,6 @@ class Tracker:
             earlier = self._by_key.get(note.host, incident)  # It was stored with flows that are now these.
             self._changed[earlier.id] = earlier
             incident.host_key, self._by_key[note.host] = note.host, incident
-        incident.served |= note.served
         incident.got_further |= note.got_further
         incident.model_version = note.model_version
         _add_totals(incident, destination, note)
@@ -311,7 +310,7 @@ class Tracker:
         if day != self._tidied_day:
             self._tidied_day = day
             quiet_s = ((self._clocks.get(each.sensor, now) - each.log_time, each) for each in self._open)
-            self._close([each for seconds, each in quiet_s if seconds > DAY_S + 2 * NOTE_EVERY_S])
+            self._close([each for seconds, each in quiet_s if seconds > DAY_S + OUTSIDE_NOTE_EVERY_S])
 
     def _release(self, until: float) -> None:
         for report in self._dispatcher.release(until, self._open.by_id, self.daily_budget):
@@ -367,6 +366,8 @@ class Tracker:
 
 def _add_totals(incident: Incident, destination: Destination | None, note: Note) -> None:
     incident.other_flows = max(0, incident.other_flows + note.other_flows)
+    if not incident.local:
+        incident.scan, incident.served = note.scan or incident.scan, incident.served or note.served
     if destination:
         destination.counted = Totals(*map(sum, zip(destination.counted, note.totals, strict=True)))
         destination.first_seen = min(destination.first_seen, note.first_seen)
@@ -380,7 +381,7 @@ def _add_last_totals(incident: Incident, note: Note) -> None:
     """Of a note that has no flow. Its host or channel may have begun before this incident did."""
     destination = next((each for each in incident.destinations if each.key == note.channel != 0), None)
     if not note.channel and incident.local:
-        if not (incident.scan and note.last_seen <= incident.last_seen + NOTE_EVERY_S):
+        if not (incident.scan and note.last_seen <= incident.last_seen + 2 * NOTE_EVERY_S):
             return  # Stray verdicts are no part of a local host's incident.
         note = note._replace(first_seen=incident.first_seen, spells=0)
     _add_totals(incident, destination, note)
