@@ -16,6 +16,7 @@ from zeek_bridge.service import steering
 from zeek_bridge.service.publishing import publish
 from zeek_bridge.store import incidents as store
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.labels import coverage
 from zeek_bridge.triage import labels
 
 HOUR, DAY = 3600, 86400
@@ -91,7 +92,7 @@ class Desk:
         return steering.label(self, [[subject, word] for subject in subjects])
 
     def take_guidance(self):
-        self.tracker.cover(labels.coverage(self.db))
+        self.tracker.cover(coverage(self.db))
 
     def restart(self):
         saved, self.tracker = self.publish().tracker.saved(), Tracker(self.tracker.daily_budget)

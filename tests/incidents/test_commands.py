@@ -123,15 +123,6 @@ def test_a_sheet_labels_what_is_kept_and_names_the_rest(state, tmp_path, told, r
         assert [each.id for each in confirmed_incidents(folder.db)] == [id]
 
 
-def test_a_reviewed_group_can_be_labelled_and_is_not_offered_again(state, told):
-    group = told("review")[0]
-    assert told("explain", group["typical"]["uid"])["verdict"] == "rejected"
-    assert told("label", "normal", group["id"])["flows"] > 0
-    assert group["id"] not in [each["id"] for each in told("review")]
-    told("update")
-    assert told("explain", group["typical"]["uid"])["verdict"] == "normal"
-
-
 def test_a_signature_that_is_not_learned_stops_teaching_until_its_entry_goes(state, told):
     signatures = evidence_in(state).hits["signature_id"].unique().to_list()
     before = told("incidents")

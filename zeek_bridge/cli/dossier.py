@@ -33,10 +33,31 @@ def show_incident(incident: dict[str, Any], alert_rows: list[tuple[str, str, str
         ]
     )
     destinations = incident["destinations"]
+    is_scan = incident["pattern"].startswith("many") and not destinations[0]["finding"]
+    _show_destinations(destinations, 1 if is_scan else DETAILED)
+    if unlisted := incident["flows"] - sum(each["flows"] for each in destinations):
+        show(f"  and {plural(unlisted, 'flow')} to others")
+
+
+def show_entry(entry: dict[str, Any]) -> None:
+    """Of `review` or `hunt`."""
+    show(f"Entry {entry['id']} has a suspicion of {entry['suspicion']:.2f}.")
+    like = entry["looks_like"] or "nothing that was taught"
+    show_table(
+        [
+            ("", "Host", entry["orig_h"] + f", seen by {entry['sensor']}" * bool(entry["sensor"])),
+            ("", "Looks like", shortened(like.removeprefix("like "), 2 * WIDTH)),
+            ("", "Activity", f"{plural(entry['flows'], 'flow')}, {_period(entry)}"),
+            ("", "Incidents", " ".join(entry["incidents"]) or "none"),
+        ]
+    )
+    _show_destinations(entry["destinations"], DETAILED)
+
+
+def _show_destinations(destinations: list[dict[str, Any]], detailed: int) -> None:
     if finding := destinations[0]["finding"]:
         show_finding(Finding.from_json(finding))
     heading("Destinations, the most suspicious first")
-    detailed = 1 if incident["pattern"].startswith("many") and not finding else DETAILED
     for at, each in enumerate(destinations):
         name = f"{shortened(each['name'], WIDTH)} at " if each["name"] else ""
         traffic = f"{volume(each['sent_bytes'])} sent, {volume(each['received_bytes'])} received"
@@ -44,8 +65,6 @@ def show_incident(incident: dict[str, Any], alert_rows: list[tuple[str, str, str
         show(f"  {name}{each['target']}: {plural(each['flows'], 'flow')}, {traffic}")
         if at < detailed:
             show_table(("   ", *row) for row in _particulars(each, with_reasons=at > 0))
-    if unlisted := incident["flows"] - sum(each["flows"] for each in destinations):
-        show(f"  and {plural(unlisted, 'flow')} to others")
 
 
 def show_finding(finding: Finding) -> None:

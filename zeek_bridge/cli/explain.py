@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from zeek_bridge.channels.findings import Finding, Likeness
-from zeek_bridge.cli import dossier
+from zeek_bridge.cli import dossier, leads
 from zeek_bridge.cli.dossier import WIDTH, heading, paragraph
 from zeek_bridge.cli.options import Config, Json, State, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, utc
@@ -28,7 +28,8 @@ _DECIDERS = {
 @app.command()
 def explain(
     subject: Annotated[
-        str, typer.Argument(metavar="ID", help="An incident's id, a flow's Zeek uid, or a host.")
+        str,
+        typer.Argument(metavar="ID", help="The id of an incident or entry, a flow's Zeek uid, or a host."),
     ],
     state: State = None,
     config: Config = None,
@@ -50,12 +51,14 @@ def _show_explanation(told: dict[str, Any]) -> None:
         return
     if told["incident"]:
         dossier.show_incident(told["incident"], _alert_rows(told["alerts"]), _likeness(told["teachers"]))
+    elif "entry" in told:
+        dossier.show_entry(told["entry"])
     elif told["finding"]:
         _show_flow(told)
         dossier.show_finding(Finding.from_json(told["finding"]))
     if not told["finding"]:
         _show_judgement(told)
-    if told["incident"]:
+    if told["incident"] or "entry" in told:
         heading("To look up in Zeek's logs")
         paragraph(" ".join(told["uids"][:MAX_UIDS]))
 
@@ -66,6 +69,9 @@ def _show_host(told: dict[str, Any]) -> None:
     if told["alerts"]:
         heading("Suricata's alerts on its flows")
         show_table(("", utc(each["ts"]), _signature(each)) for each in told["alerts"][:MAX_ALERTS])
+    if told["leads"]:
+        heading("Its entries in `review`")
+        show_table(("", *leads.row(each)) for each in told["leads"])
     for each in told["incidents"]:
         show()
         _show_explanation(each)

@@ -20,6 +20,7 @@ State = Annotated[Path | None, Option(metavar="DIR", help="The folder that holds
 Config = Annotated[
     Path | None, Option(metavar="FILE", envvar="ZEEK_BRIDGE_CONFIG", help="A TOML file of settings.")
 ]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="A UTC date or time, such as 2026-05-01T14:00.")]
 Until = Since

@@ -1,4 +1,4 @@
-"""The commands by which an analyst steers: `label`, `review` and `allow`."""
+"""The commands by which an analyst steers: `label` and `allow`."""
 
 import time
 from pathlib import Path
@@ -10,7 +10,7 @@ from typer import Option
 from zeek_bridge.cli.options import Config, Json, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, tell, utc
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents.wording import destination, plural
+from zeek_bridge.incidents.wording import plural
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def label(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[attack|normal] [ID]...", help="Incidents, Zeek uids, or groups from `review`."
+            metavar="[attack|normal] [ID]...", help="Incidents, Zeek uids, or entries of `review` and `hunt`."
         ),
     ] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="CSV with the columns uid and label.")] = None,
@@ -56,7 +56,7 @@ def label(
     labels = {subject: Label(subject, word or "") for subject in subjects}
     labels |= {each.subject: each for each in (read_labels(csv, word) if csv else ())}
     if not labels:
-        raise UserError("name incidents, Zeek uids or groups, or a file of them with --csv")
+        raise UserError("name incidents, Zeek uids or entries, or a file of them with --csv")
     if undo:
         report = ask(settings, "undo_labels", subjects=list(labels))
     else:
@@ -72,44 +72,6 @@ def label(
         named = ", ".join(subject[:40] for subject in unknown[:5]) + ", ..." * (len(unknown) > 5)
         tell(f"Skipped {len(unknown):,} {'without a label' if undo else 'not kept in this state'}: {named}")
         raise typer.Exit(1)
-
-
-@app.command()
-def review(
-    limit: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many groups.")] = 5,
-    state: State = None,
-    config: Config = None,
-    json: Json = False,
-) -> None:
-    """Offer the groups of rejected flows whose labels would teach most."""
-    settings = settings_from(config, state=state)
-    from zeek_bridge.store.folder import StateFolder
-    from zeek_bridge.triage.casefile import Casefile
-    from zeek_bridge.triage.review import rejected_groups
-
-    with StateFolder(settings.state) as folder:
-        case = Casefile(folder)
-        groups = rejected_groups(case.sample(), case.model(), case.guidance, limit)
-    if json:
-        show_json(groups)
-    elif not groups:
-        tell("Nothing to review: the model rejects none of the unlabelled flows that are kept.")
-    else:
-        rows = [
-            (
-                group["id"],
-                group["typical"]["orig_h"],
-                destination(group["typical"]),
-                f"{group['flows']:,}",
-                f"{group['other_hosts']:,}",
-                "new" if group["novel"] else "in doubt",
-                group["typical"]["uid"],
-            )
-            for group in groups
-        ]
-        header = ("Group", "From", "Typically to", "Flows, about", "Other hosts", "Rejected as", "Latest uid")
-        show_table([header, *rows], right=(3, 4))
-        tell("Look closer with `explain UID`, then `label attack GROUP` or `label normal GROUP`.")
 
 
 @app.command()

@@ -16,13 +16,13 @@ class Coverage:
         """Says on the destination what covers it. Returns whether that has changed."""
         before = destination.dismissed, destination.allowed_by
         destination.dismissed = bool(self.dismissed) and destination.channel in self.dismissed
-        destination.allowed_by = self._allowed_by(destination) if self.allowlist else None
+        destination.allowed_by = self.allowed_by(destination) if self.allowlist else None
         return before != (destination.dismissed, destination.allowed_by)
 
     def mark_all(self, incident: Incident) -> bool:
         return sum(map(self.mark, incident.destinations)) > 0
 
-    def _allowed_by(self, destination: Destination) -> int | None:
+    def allowed_by(self, destination: Destination) -> int | None:
         """A signature covers a channel that it hit, unless one that is not allowed hit it too."""
         entries = [entry for entry in self.allowlist if entry.matches(destination)]
         hit_by = destination.signatures.keys()

@@ -23,7 +23,7 @@ def as_json(incident: Incident) -> dict[str, Any]:
         "summary": wording.headline(incident),
         "standing": wording.standing(incident),
         **judgement(incident, lead),
-        "destinations": [outline(each) | _details(each) for each in incident.ranked],
+        "destinations": list(map(in_full, incident.ranked)),
     }
 
 
@@ -49,8 +49,8 @@ def outline(destination: Destination) -> dict[str, Any]:
     }
 
 
-def _details(destination: Destination) -> dict[str, Any]:
-    return {
+def in_full(destination: Destination) -> dict[str, Any]:
+    return outline(destination) | {
         "target": wording.destination(destination.flow),
         "uid": destination.flow["uid"],
         "suspicion": destination.suspicion,

@@ -17,7 +17,7 @@ from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import Details, EveBatch
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.pipeline.records import Journal, Period, PeriodCounts, Update
-from zeek_bridge.pipeline.sensor import Meter, Sensor, Shared, Stretch
+from zeek_bridge.pipeline.sensor import Meter, OnLeads, Sensor, Shared, Stretch
 from zeek_bridge.pipeline.trainer import Trainer
 from zeek_bridge.settings import Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
@@ -26,12 +26,14 @@ FULL_SENSORS = 4  # More sensors than this share the memory that so many would t
 
 
 class Engine:
-    def __init__(self, settings: Settings, policy: Policy, meter: Meter = nullcontext) -> None:
+    def __init__(
+        self, settings: Settings, policy: Policy, meter: Meter = nullcontext, on_leads: OnLeads = len
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self.tracker = Tracker(settings.daily_budget)
         self.trainer = Trainer(settings, self.counts)
         self.live = False  # Whether to score on with the old model while an update runs, or wait for it.
-        self._shared = Shared(settings, policy, self.tracker, self.counts, meter)
+        self._shared = Shared(settings, policy, self.tracker, self.counts, meter, on_leads)
         self._sensors: dict[str, Sensor] = {}  # The one that has been silent longest comes first.
         self._archives: dict[str, Sensor] = {}
         self._archives_end: dict[str, float] = {}
@@ -142,9 +144,13 @@ class Engine:
         taken.extend(self.trainer.take_journal())
         return taken
 
+    def clocks(self) -> dict[str, float]:
+        """The time of each sensor that has had a flow."""
+        return {period.sensor: period.end for period in self._progress() if period.end >= 0}
+
     def log_time(self) -> float | None:
         """The latest time on any sensor's clock."""
-        return max((period.end for period in self._progress() if period.end >= 0), default=None)
+        return max(self.clocks().values(), default=None)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `status` shows."""

@@ -38,6 +38,7 @@ from zeek_bridge.summary import SensorSummary
 MAX_PAUSE_S = 3600  # A longer silence in the logs ages evidence by no more than this, or one period.
 
 Meter = Callable[[], AbstractContextManager[object]]  # Wraps the work that learning adds, to measure it.
+OnLeads = Callable[[list[Finding]], object]  # Is told of every odd channel, convicted or not.
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Shared:
     tracker: Tracker
     counts: Counter[str] = field(default_factory=Counter)
     meter: Meter = nullcontext
-    on_leads: Callable[[list[Finding]], object] = len  # Is told of every odd channel, convicted or not.
+    on_leads: OnLeads = len
 
 
 class Stretch(NamedTuple):

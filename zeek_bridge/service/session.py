@@ -25,9 +25,10 @@ from zeek_bridge.pipeline.records import Journal
 from zeek_bridge.service.feed import Delivery, Feed, lanes_of
 from zeek_bridge.service.publishing import publish
 from zeek_bridge.settings import Settings
-from zeek_bridge.store import disk, history, requests
+from zeek_bridge.store import disk, history, leads, requests
 from zeek_bridge.store.checkpoints import Checkpoints
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.labels import coverage
 from zeek_bridge.store.models import DamagedModel, ModelShelf
 from zeek_bridge.store.parts import File, split
 from zeek_bridge.store.positions import Changes, PositionTable
@@ -56,12 +57,14 @@ class _Saving(NamedTuple):
     facts: dict[str, Any]
     summary: dict[str, object]
     positions: Changes
+    clocks: dict[str, float]
 
 
 class Session:
     def __init__(self, settings: Settings, folder: StateFolder, policy: Policy) -> None:
         self.folder = folder
-        self.engine = Engine(settings, policy)
+        self._leads = leads.NewLeads()
+        self.engine = Engine(settings, policy, on_leads=self._leads.add)
         self.models = ModelShelf(folder)
         self.positions = PositionTable(folder.db)
         self.checkpoints = Checkpoints(folder)
@@ -122,12 +125,13 @@ class Session:
     def take_guidance(self) -> None:
         """Puts the analysts' labels and the allowlist, as they stand in the database, into effect."""
         self.engine.trainer.guidance = labels.guidance(self.folder.db)
-        self.engine.tracker.cover(labels.coverage(self.folder.db))
+        self.engine.tracker.cover(coverage(self.folder.db))
 
     def publish(self) -> None:
-        """Sends out new incidents. Those that the disk refuses go out at the next call."""
+        """Sends out new incidents, and stores new leads. What the disk refuses waits for the next call."""
         disk.require_free_space(self.folder.path)
         publish(self.engine.tracker, self.folder, [*self.extra_sinks, *sinks_of(self.engine.settings)])
+        self._leads.save(self.folder)
 
     def report(self) -> None:
         """Publishes, and tells `status` how things stand."""
@@ -156,7 +160,7 @@ class Session:
         summary = self._summary()
         self.folder.put("live_summary", summary)
         writing = self.checkpoints.write(parts, max_disk * disk.CHECKPOINT_SHARE)
-        self._saving = _Saving(writing, facts, summary, self.positions.changes())
+        self._saving = _Saving(writing, facts, summary, self.positions.changes(), engine.clocks())
         self.unsaved, self.saved_version = False, engine.trainer.version
 
     def is_saving(self) -> bool:
@@ -171,6 +175,7 @@ class Session:
             total = engine.counts["tables_unsaved"] + self.checkpoints.left_out
             saving.facts["counts"]["tables_unsaved"] = saving.summary["tables_unsaved"] = total
             self.positions.write(saving.positions)
+            leads.expire(db, saving.clocks)
             self.folder.put("summary", saving.summary)
             self.folder.put("settings", engine.settings.model_dump(mode="json", include=_LASTING))
             for period in self._journal.periods:

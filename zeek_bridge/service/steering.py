@@ -11,11 +11,11 @@ from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.incidents.allowlist import MAX_REASON, Entry
 from zeek_bridge.incidents.records import ChannelId
 from zeek_bridge.service.session import Session
-from zeek_bridge.store import allowlist, incidents
+from zeek_bridge.store import allowlist, incidents, leads
 from zeek_bridge.store import labels as stored
 from zeek_bridge.store.samples import as_json, flows_named
 from zeek_bridge.triage import review
-from zeek_bridge.triage.labels import Label, Subject, coverage
+from zeek_bridge.triage.labels import Label, Subject
 
 MAX_TOLD = 1000  # Channels in one reply.
 
@@ -76,7 +76,7 @@ ACTIONS = (label, undo_labels, allow, disallow)
 
 
 def _cover(db: sqlite3.Connection, hosts: Iterable[str] | None = None) -> None:
-    incidents.revise(db, coverage(db).mark_all, hosts)
+    incidents.revise(db, stored.coverage(db).mark_all, hosts)
 
 
 def _hosts_covered(db: sqlite3.Connection, subjects: Iterable[str]) -> set[str]:
@@ -113,9 +113,13 @@ def _resolved(session: Session, labels: dict[str, str]) -> dict[str, Subject]:
 
 
 def _findings_of(session: Session, subjects: list[str]) -> list[tuple[str, Finding]]:
-    """Each with the subject that names it: the uid of its flow."""
-    destinations = incidents.destinations_of_flows(session.folder.db, subjects)
-    return [(uid, each.finding) for uid, (_, each) in destinations.items() if each.finding]
+    """Each with the subject that names it: the uid of its flow, or an entry of `review` or `hunt`."""
+    db = session.folder.db
+    destinations = incidents.destinations_of_flows(db, subjects)
+    by_uid = leads.findings_of_flows(db, subjects)
+    by_uid |= {uid: each.finding for uid, (_, each) in destinations.items() if each.finding}
+    entries = filter(None, (review.find(db, subject) for subject in subjects))
+    return [*by_uid.items(), *((entry.id, finding) for entry in entries for finding in entry.findings)]
 
 
 def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
@@ -125,7 +129,6 @@ def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
     held = (evidence.hits, evidence.sample, trainer.guidance.analyst_labels, session.engine.recent_flows())
     found = [
         flows_named(session.folder.db, subjects),
-        review.group_flows(evidence.sample, trainer.model(), subjects),
         *(rows.filter(pl.col("uid").is_in(subjects)).select(*OBSERVED, subject="uid") for rows in held),
     ]
     return pl.concat(found).unique(["subject", "uid"], keep="first", maintain_order=True)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.records import ChannelId
+from zeek_bridge.store import allowlist
 
 MAX_LABELS = 50_000
 
@@ -73,6 +75,15 @@ def channels_of(db: sqlite3.Connection, subjects: Sequence[str]) -> list[Channel
 def channels_by_subject(db: sqlite3.Connection, label: str) -> dict[str, list[ChannelId]]:
     rows = db.execute("SELECT subject, channels FROM analyst_labels WHERE label = ?", (label,))
     return {row["subject"]: _channels(row) for row in rows}
+
+
+def coverage(db: sqlite3.Connection) -> Coverage:
+    return Coverage([entry for entry in allowlist.entries(db) if entry.no_report], dismissed_channels(db))
+
+
+def labelled_channels(db: sqlite3.Connection) -> set[ChannelId]:
+    rows = db.execute("SELECT channels FROM analyst_labels")
+    return {channel for row in rows for channel in _channels(row)}
 
 
 def dismissed_channels(db: sqlite3.Connection) -> set[ChannelId]:

@@ -103,3 +103,20 @@ CREATE TABLE IF NOT EXISTS allowlist (
     expires_at REAL,
     flows INTEGER NOT NULL DEFAULT 0
 );
+
+-- The odd channels of the last seven days, each with its most suspicious judgement as a JSON object.
+-- `at` is the log time of its latest judgement.
+CREATE TABLE IF NOT EXISTS leads (
+    serial INTEGER PRIMARY KEY,
+    sensor TEXT NOT NULL,
+    host TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    port INTEGER NOT NULL,
+    at REAL NOT NULL,
+    suspicion REAL NOT NULL,
+    finding TEXT NOT NULL,
+    UNIQUE (host, destination, port, sensor)
+);
+
+-- The entries that the latest hunts listed, for `explain` and `label`. `findings` is a JSON array.
+CREATE TABLE IF NOT EXISTS hunted (serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, findings TEXT NOT NULL);

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
 from zeek_bridge.evidence.tables import IS_DUE
 from zeek_bridge.features.observer import feature_codes
@@ -15,13 +16,14 @@ from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.distance import UNIT, distances
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, VERDICT, Scores
 from zeek_bridge.model.version import Model
-from zeek_bridge.store import incidents
+from zeek_bridge.store import incidents, leads
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.samples import flow_of_incident, uids_of
 from zeek_bridge.training.method import BY_ANALYST
-from zeek_bridge.triage import reasons
+from zeek_bridge.triage import reasons, review
 from zeek_bridge.triage.casefile import Casefile
 from zeek_bridge.triage.dossier import alerts_of, described
+from zeek_bridge.triage.entries import Entry, as_destination, listed
 
 COMPARED_FLOWS = 3000
 MAX_TEACHERS = 3
@@ -31,10 +33,12 @@ _VERDICTS = VERDICT.categories.to_list()
 
 
 def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
-    """Takes an incident's id, a Zeek uid or a host's address."""
+    """Takes the id of an incident or of an entry, a Zeek uid or a host's address."""
     case = Casefile(folder)
     if incident := incidents.find_incident(folder.db, subject):
         return _explain_incident(case, incident)
+    if entry := review.find(folder.db, subject):
+        return _explain_entry(case, entry)
     try:
         host = ip_address(subject.strip())
     except ValueError:
@@ -44,11 +48,13 @@ def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
 
 def _explain_host(case: Casefile, host: str) -> dict[str, Any]:
     own = incidents.incidents_of(case.folder.db, host)
+    of_host = [each for each in review.review(case.folder.db) if each.channel.host == host]
     return {
         "host": host,
         "incidents": [_explain_incident(case, each) for each in own[:MAX_EXPLAINED]],
         "more_incidents": [each.id for each in own[MAX_EXPLAINED:]],
         "alerts": alerts_of(case.hits().filter(orig_h=host)),
+        "leads": listed(case.folder.db, of_host[:MAX_EXPLAINED]),
     }
 
 
@@ -63,9 +69,27 @@ def _explain_incident(case: Casefile, incident: Incident) -> dict[str, Any]:
     }
 
 
+def _explain_entry(case: Casefile, entry: Entry) -> dict[str, Any]:
+    [told] = listed(case.folder.db, [entry])
+    for each, finding in zip(told["destinations"], entry.findings, strict=True):
+        each.update(also_used_by=[], alerts=list(map(vars, finding.alerts)))
+    uids = [each.channel.flow["uid"] for each in entry.findings]
+    return _explain_lead(case, entry.findings[0], next(iter(told["incidents"]), None)) | {
+        "entry": told,
+        "uids": uids,
+    }
+
+
+def _explain_lead(case: Casefile, lead: Finding, incident_id: str | None = None) -> dict[str, Any]:
+    told = _explain_finding(case, as_destination(lead), lead.model_version, incident_id)
+    return told if incident_id else told | {"verdict": _VERDICTS[REJECTED]}
+
+
 def _explain_uid(case: Casefile, uid: str) -> dict[str, Any]:
     if found := incidents.destinations_of_flows(case.folder.db, [uid]).get(uid):
         return _explain_destination(case, *found)
+    if lead := leads.findings_of_flows(case.folder.db, [uid]).get(uid):
+        return _explain_lead(case, lead)
     incident_id, flow = flow_of_incident(case.folder.db, uid) or (None, case.flow(uid))
     if flow.is_empty():
         raise UserError(
@@ -80,7 +104,13 @@ def _explain_destination(case: Casefile, incident: Incident, shown: Destination)
     if not shown.finding and (sampled := flow_of_incident(case.folder.db, shown.flow["uid"])):
         return _explain_flow(case, sampled[1], incident.id)
     version = shown.finding.model_version if shown.finding else incident.model_version
-    return _about(case, shown.flow, incident.id) | {
+    return _explain_finding(case, shown, version, incident.id)
+
+
+def _explain_finding(
+    case: Casefile, shown: Destination, version: int, incident_id: str | None
+) -> dict[str, Any]:
+    return _about(case, shown.flow, incident_id) | {
         "judged_by": version,
         "model_version": version,
         "verdict": "attack",

@@ -11,12 +11,11 @@ import polars as pl
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import OBSERVED
-from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.flow_filters import unlearned
 from zeek_bridge.incidents.records import ChannelId, Destination, Incident
 from zeek_bridge.labels.sheets import sheet_rows
 from zeek_bridge.store import allowlist
-from zeek_bridge.store.labels import MAX_LABELS, dismissed_channels, labels
+from zeek_bridge.store.labels import MAX_LABELS, labels
 from zeek_bridge.store.samples import from_json
 from zeek_bridge.training.method import ANALYST_LABELS, Guidance
 
@@ -29,7 +28,7 @@ WORDS = {"attack": "attack", "malicious": "attack", "normal": "normal", "benign"
 
 
 class Label(NamedTuple):
-    subject: str  # An incident's id, a group's or a Zeek uid.
+    subject: str  # An incident's id, an entry's or a Zeek uid.
     label: str  # "attack" or "normal".
     reason: str = ""
 
@@ -93,10 +92,6 @@ def read_labels(file: Path, default: str | None) -> list[Label]:
     if not read:
         raise UserError(f"{file} has no labels; it needs the columns uid and label")
     return list(read.values())
-
-
-def coverage(db: sqlite3.Connection) -> Coverage:
-    return Coverage([entry for entry in allowlist.entries(db) if entry.no_report], dismissed_channels(db))
 
 
 def guidance(db: sqlite3.Connection) -> Guidance:

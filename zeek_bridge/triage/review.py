@@ -1,81 +1,110 @@
-"""Finds the rejected flows whose labels would teach most.
+"""Ranks the stored leads for `review`. Imports nothing heavy.
 
-A group is one host's flows of one behaviour, which an analyst can judge at a glance. Its label settles its
-look-alikes from every host, so the group is worth what its whole behaviour is.
+An entry is one host's most suspicious channel, with those of its others that are related to that one.
 """
 
+import hashlib
+import math
 import re
-from collections.abc import Sequence
-from typing import Any
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Set
 
-import numpy as np
-import polars as pl
+from zeek_bridge.channels.findings import Finding
+from zeek_bridge.incidents.coverage import Coverage
+from zeek_bridge.incidents.grouping import TOGETHER_S
+from zeek_bridge.incidents.records import ChannelId
+from zeek_bridge.store import labels
+from zeek_bridge.store import leads as stored
+from zeek_bridge.triage.entries import Entry, as_destination, digest
 
-from zeek_bridge.evidence.tables import FADE, flows_represented
-from zeek_bridge.features.keys import row_key
-from zeek_bridge.features.observer import OBSERVED, feature_codes
-from zeek_bridge.logs.schema import FLOWS
-from zeek_bridge.model.verdicts import REJECTED, Scores
-from zeek_bridge.model.version import Model
-from zeek_bridge.training.method import Guidance
+FURTHER_SHARE = 0.5  # Each further destination of an entry counts this much of the one before it.
 
-LABELLED_FLOWS = 12  # Of a group.
-_ID = re.compile("g[0-9a-f]{10}")
-_GROUP = row_key("sensor", "orig_h", "behaviour") % 16**10
-_CURIOSITY = 0.05  # The suspicion that even a flow which no member suspects is given.
-
-
-def rejected_groups(
-    sample: pl.DataFrame, model: Model | None, guidance: Guidance, limit: int
-) -> list[dict[str, Any]]:
-    """The busiest group of each behaviour, the most instructive first."""
-    labelled = pl.col("behaviour").is_in(guidance.analyst_labels["behaviour"].implode())
-    rows = _rejected(sample.remove(guidance.ignored_flows | labelled), model).with_columns(
-        episodes=FADE / pl.col("chance") / pl.len().over("episode"),
-        flows=flows_represented() / pl.col("chance"),
-    )
-    # Episodes rather than flows, or one flood would outweigh every beacon.
-    worth = pl.col("episodes").sum().log1p() * (pl.col("suspicion").mean() + _CURIOSITY)
-    groups = (
-        rows.with_columns(
-            worth=worth.over("behaviour"),
-            other_hosts=pl.col("orig_h").n_unique().over("behaviour") - 1,
-            busy=pl.col("episodes").sum().over("group"),
-            flows=pl.col("flows").sum().over("group").round().cast(pl.Int64),
-            suspicion=pl.col("suspicion").mean().over("group"),
-        )
-        .sort("worth", "busy", "end", descending=True)
-        .unique("behaviour", keep="first", maintain_order=True)
-        .unique(["orig_h", "resp_h", "resp_p"], keep="first", maintain_order=True)
-        .head(limit)
-    )
-    shown = groups.select(
-        "group", "flows", "other_hosts", "suspicion", "novel", typical=pl.struct(*FLOWS, "end")
-    )
-    return [{"id": _id(group.pop("group")), **group} for group in shown.to_dicts()]
+_ID = re.compile("[gh][0-9a-f]{12}")
+# A trait ties two channels together if both have the sign which says that it is rare here.
+_TYING = {
+    "rare_agent": "user agent",
+    "rare_exchange": "exchange",
+    "rare_port": "port",
+    "spray": "port",
+    "self_signed": "certificate form",
+}
 
 
-def group_flows(sample: pl.DataFrame, model: Model | None, subjects: Sequence[str]) -> pl.DataFrame:
-    """The latest OBSERVED rows of the groups among `subjects`, one to an episode, each with its `subject`."""
-    wanted = pl.Series(
-        [int(subject[1:], 16) for subject in subjects if _ID.fullmatch(subject)], dtype=pl.UInt64
-    )
-    rows = _rejected(sample.filter(_GROUP.is_in(wanted.implode())), model)
-    rows = rows.sort("end", descending=True).unique("episode", keep="first", maintain_order=True)
-    rows = rows.filter(pl.int_range(pl.len()).over("group") < LABELLED_FLOWS)
-    return rows[OBSERVED.names()].with_columns(pl.Series("subject", map(_id, rows["group"]), pl.String))
+def review(db: sqlite3.Connection) -> list[Entry]:
+    """The most suspicious first. A destination's further hosts come after every other destination."""
+    by_host = defaultdict(list)
+    for lead in _open(stored.leads(db), labels.coverage(db), labels.labelled_channels(db)):
+        by_host[lead.channel.host].append(lead)
+    entries = [entry for own in by_host.values() for entry in _grouped(own)]
+    alike: defaultdict[str, list[Entry]] = defaultdict(list)
+    firsts: list[Entry] = []
+    repeats: list[Entry] = []
+    for entry in sorted(entries, key=lambda each: (-each.suspicion, each.id)):
+        same = alike[entry.channel.destination]
+        (repeats if same else firsts).append(entry)
+        same.append(entry)
+    for entry in entries:
+        entry.also_on = [each.channel.host for each in alike[entry.channel.destination] if each is not entry]
+    return firsts + repeats
 
 
-def _id(group: int) -> str:
-    return f"g{group:010x}"
+def find(db: sqlite3.Connection, id: str) -> Entry | None:
+    """The entry of `review` or `hunt` as it was listed, even if it has been labelled since.
+
+    An id names a set of channels. So a label never covers one that joined after the analyst had looked.
+    """
+    if not _ID.fullmatch(id):
+        return None
+    if findings := stored.hunted(db, id):
+        return Entry(id, findings, findings[0].suspicion)
+    labelled = labels.labelled_channels(db) - set(labels.channels_of(db, [id]))
+    for host in (each for each in stored.hosts(db) if id.startswith(_prefix(each))):
+        leads = _open(stored.leads(db, host), labels.coverage(db), labelled)
+        for count in range(len(leads), 0, -1):
+            if entry := next((each for each in _grouped(leads[:count]) if each.id == id), None):
+                return entry
+    return None
 
 
-def _rejected(sample: pl.DataFrame, model: Model | None) -> pl.DataFrame:
-    """By the model in use, whatever the verdict on arrival."""
-    scores = Scores.without_model(len(sample))
-    if model:
-        scores = model.score(feature_codes(sample), sample["behaviour"].to_numpy())
-    rows = sample.with_columns(
-        group=_GROUP, suspicion=scores.suspicion.astype(np.float64), novel=scores.novel
-    )
-    return rows.filter(scores.verdicts == REJECTED)
+def _open(leads: Iterable[Finding], coverage: Coverage, labelled: Set[ChannelId]) -> list[Finding]:
+    """Those that are neither allowed nor labelled."""
+    return [
+        lead
+        for lead in leads
+        if ChannelId.of_finding(lead) not in labelled and not coverage.allowed_by(as_destination(lead))
+    ]
+
+
+def _grouped(leads: list[Finding]) -> list[Entry]:
+    """Takes one host's. Each is compared with the first of a group only, so a busy day is not one chain."""
+    groups: list[tuple[set[object], list[Finding]]] = []
+    for lead in sorted(leads, key=lambda each: -each.suspicion):
+        channel, ties = lead.channel, _ties(lead)
+        for theirs, group in groups:
+            first = group[0].channel
+            is_near = abs(first.first_seen - channel.first_seen) <= TOGETHER_S
+            if first.sensor == channel.sensor and (is_near or ties & theirs):
+                group.append(lead)
+                break
+        else:
+            groups.append((ties, [lead]))
+    prefix = _prefix(leads[0].channel.host)
+    return [Entry(prefix + digest(group)[:8], group, _sum(group)) for _, group in groups]
+
+
+def _ties(lead: Finding) -> set[object]:
+    channel = lead.channel
+    kinds = (kind for sign, kind in _TYING.items() if sign in channel.signs and kind in channel.keys)
+    return {channel.destination, *((kind, channel.keys[kind]) for kind in kinds)}
+
+
+def _sum(group: list[Finding]) -> float:
+    """The chance that any destination is hostile. One program opens many, so they are not independent."""
+    strongest = {each.channel.destination: each.suspicion for each in reversed(group)}
+    ranked = enumerate(sorted(strongest.values(), reverse=True))
+    return 1 - math.prod(1 - suspicion * FURTHER_SHARE**place for place, suspicion in ranked)
+
+
+def _prefix(host: str) -> str:
+    return "g" + hashlib.sha256(host.encode()).hexdigest()[:4]
