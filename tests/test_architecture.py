@@ -12,7 +12,8 @@ PACKAGE = "zeek_bridge"
 
 # Each may import only those on earlier lines.
 LAYERS = (
-    "errors wording state summary instructions",
+    "release",
+    "kernels errors wording state summary instructions",
     "settings logs clock",
     "features",
     "labels",

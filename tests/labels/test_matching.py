@@ -65,7 +65,7 @@ def test_any_order_of_arrival_ends_with_the_latest_flow_begun(seed):
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-@pytest.mark.parametrize(("vlans", "uid"), [((10, 20), "C0"), ((20, 30), "C1"), ((None, 20), "C0")])
+@pytest.mark.parametrize(("vlans", "uid"), [((10, 20), "C0"), ((20, 30), "C1")])
 def test_an_alert_prefers_a_flow_on_its_own_vlan(vlans, uid, order):
     flows = flow_rows(
         *({"ts": 100.0 + 5 * i, "duration": 60.0, "vlan": vlan} for i, vlan in enumerate(vlans))

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from zeek_bridge.cli.options import Config, Json, State, settings_from
 from zeek_bridge.cli.terminal import clear_screen, percent, show, show_json, show_table
 from zeek_bridge.errors import UserError
-from zeek_bridge.summary import SensorSummary
+from zeek_bridge.summary import SensorSummary, Status
 from zeek_bridge.wording import size, span, utc
 
 WATCH_EVERY_S = 2
@@ -57,7 +57,7 @@ def status(
         raise typer.Exit(1)
 
 
-def _read(state: Path) -> dict[str, Any]:
+def _read(state: Path) -> Status:
     from zeek_bridge.reports.status import read_status
     from zeek_bridge.store.folder import StateFolder
 
@@ -78,12 +78,15 @@ def _watch(state: Path, *, as_json: bool) -> None:
             time.sleep(WATCH_EVERY_S)
 
 
-def _show_status(status: dict[str, Any]) -> None:
+def _show_status(status: Status) -> None:
     show_table(_rows(status))
     if status["drift"]:
-        shares = ("attack", "rejected", "novel", "agreement")
         days = [
-            (utc(day["day"], "%Y-%m-%d"), f"{day['flows']:,}", *(percent(day[name]) for name in shares))
+            (
+                utc(day["day"], "%Y-%m-%d"),
+                f"{day['flows']:,}",
+                *map(percent, (day["attack"], day["rejected"], day["novel"], day["agreement"])),
+            )
             for day in status["drift"]
         ]
         show()
@@ -93,7 +96,7 @@ def _show_status(status: dict[str, Any]) -> None:
         )
 
 
-def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows(status: Status) -> Iterator[tuple[str, str]]:
     counts = {key: f"{value:,}" for key, value in status.items() if isinstance(value, int)}
 
     def filled(template: str) -> str:
@@ -104,7 +107,7 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Health", _health(status)
     yield "Model", _model(status)
     if status["log_time"] is not None:
-        read_up_to = f"{utc(status['log_time'])} UTC, {span(status['lag_s'])} ago"
+        read_up_to = f"{utc(status['log_time'])} UTC, {span(status['lag_s'] or 0)} ago"
         yield "Read up to", f"{read_up_to}, with {size(status['backlog_bytes'])} to go"
         yield "Flows", filled("{flows_read} read: {flows_attack} attack, {flows_rejected} rejected")
         teaching = filled("{alerts_teaching} teach, of which {alerts_matched} matched a flow")
@@ -112,12 +115,12 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
         yield "Incidents", _incidents(status["incidents"])
         yield "  latest day", _incidents(status["incidents_last_day"])
-    for sensor in status.get("sensors", []):
+    for sensor in status["sensors"]:
         yield from _sensor_rows(sensor)
     if outages := list(_outages(status)):
         yield "Suricata", "; ".join(outages)
     yield "Skipped", filled("{bad_lines} bad lines, {gaps} gaps")
-    if faults := [f"{counts[key]} {name}" for key, name in _FAULTS.items() if status[key]]:
+    if faults := [f"{counts[key]} {name}" for key, name in _FAULTS.items() if counts[key] != "0"]:
         yield "Faults", ", ".join(faults)
     yield "Disk", f"{size(status['disk_bytes'])} used, {size(status['disk_free_bytes'])} free"
 
@@ -139,11 +142,11 @@ def _sensor_rows(sensor: SensorSummary) -> Iterator[tuple[str, str]]:
         yield f"{indent}Clocks", f"Suricata's is {span(abs(offset_s))} {way} Zeek's, which is allowed for"
 
 
-def _health(status: dict[str, Any]) -> str:
+def _health(status: Status) -> str:
     return "healthy" if status["healthy"] else f"unhealthy: {'; '.join(status['problems'])}"
 
 
-def _model(status: dict[str, Any]) -> str:
+def _model(status: Status) -> str:
     if not status["model_version"]:
         return f"waiting for {status['waiting_for']}"
     age = "" if status["model_age_s"] is None else f", {span(status['model_age_s'])} old by the logs' clock"
@@ -160,9 +163,9 @@ def _incidents(counts: dict[str, int]) -> str:
     return template.format_map(counts) + "".join(f"; {count:,} more {how}" for count, how in others if count)
 
 
-def _outages(status: dict[str, Any]) -> Iterator[str]:
+def _outages(status: Status) -> Iterator[str]:
     if status["suricata_silent"]:
         yield "silent now" if status["running"] else "silent at the end of what was read"
     if status["outages"]:
-        ended = utc(status["last_outage_end"])
+        ended = utc(status["last_outage_end"] or 0)
         yield f"{status['outages']:,} outage(s) of {span(status['outage_s'])}, the last until {ended} UTC"

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.doctor.findings import Finding
-from zeek_bridge.features.keys import connections_of
-from zeek_bridge.labels.matching import CLOCK_SKEW_S, alert_ids
+from zeek_bridge.features.observer import Observer
+from zeek_bridge.labels.matching import alert_ids
+from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.reports.health import MAX_LAG_S
 from zeek_bridge.wording import span, utc
 
-MIN_PAIRS = 5
 MAX_AHEAD_S = 60
 END = (pl.col("ts") + pl.col("duration").fill_null(0)).alias("end")
 
@@ -34,18 +34,11 @@ def check_recency(sensor: str, times: pl.Series, now: float) -> Finding:
 
 
 def check_skew(flows: pl.DataFrame, alerts: pl.DataFrame) -> Finding:
-    """Goes by the alerts whose endpoints only one flow has, for those pair up whatever the clocks say."""
-    connections = pl.Series("connection", connections_of(flows, "orig_h", "orig_p", "resp_h", "resp_p"))
-    lone = flows.select("ts", END, connections).unique("connection", keep="none")
-    pairs = alert_ids(alerts).sort("alert_ts").unique("connection", keep="first").join(lone, on="connection")
-    if len(pairs) < MIN_PAIRS:
+    offset_s = offset_between(alert_ids(alerts), Observer().observe_all(flows))
+    if offset_s is None:
         return Finding.ok("clocks", "too few alerts share a flow's endpoints to compare the sensors' clocks")
-    early, late = (pairs["ts"] - pairs["alert_ts"]).to_numpy(), (pairs["alert_ts"] - pairs["end"]).to_numpy()
-    if (behind := float(np.median(early))) > CLOCK_SKEW_S:
-        summary = f"Suricata's clock is about {span(behind)} behind Zeek's, so its alerts miss their flows"
-        return Finding.problem("clocks", summary, _SYNCHRONISE)
-    # Suricata stamps some alerts when it gives up on an idle flow, so nearly all must be late.
-    if (ahead := float(np.quantile(late, 0.1))) > CLOCK_SKEW_S:
-        summary = f"Suricata's clock seems {span(ahead)} ahead of Zeek's, so alerts may label the wrong flow"
-        return Finding.warning("clocks", summary, _SYNCHRONISE)
-    return Finding.ok("clocks", f"Zeek and Suricata agree on the time of {len(pairs):,} connections")
+    if not offset_s:
+        return Finding.ok("clocks", "Zeek and Suricata agree on the time")
+    way = f"{span(abs(offset_s))} {'ahead of' if offset_s > 0 else 'behind'}"
+    summary = f"Suricata's clock is about {way} Zeek's, which is allowed for while it stays steady"
+    return Finding.warning("clocks", summary, _SYNCHRONISE)

@@ -8,6 +8,7 @@ from zeek_bridge.doctor.clocks import END, extent
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.matching import CLOCK_SKEW_S, alert_ids, match
+from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.wording import span, utc
@@ -18,6 +19,9 @@ OPEN_FLOWS_S = 300  # Zeek writes a flow once it has ended, or been idle this lo
 FIRST_FLOWS = 20
 LISTED_SIGNATURES = 10
 
+_XFF = pl.col("xff").str.replace_all(" ", "").str.split(",")
+_IS_OVERWRITTEN = _XFF.list.contains(pl.col("src_ip")) | _XFF.list.contains(pl.col("dest_ip"))
+
 
 def check_matches(flows: pl.DataFrame, alerts: pl.DataFrame, now: float, *, is_cut: bool) -> Finding:
     """Judges only the alerts whose flows the sample should hold."""
@@ -26,20 +30,28 @@ def check_matches(flows: pl.DataFrame, alerts: pl.DataFrame, now: float, *, is_c
     if is_cut:  # Idle flows are written late, so the earliest end lies before the cut.
         first = extent(ends.head(FIRST_FLOWS))[1]
     last = min(last, max(now - OPEN_FLOWS_S, (first + last) / 2))
-    during = pl.col("ts").is_between(first - CLOCK_SKEW_S, last + CLOCK_SKEW_S)
-    waiting = alert_ids(alerts.drop_nulls("src_ip").filter(during)).unique("alert")
+    waiting, observed = alert_ids(alerts.drop_nulls("src_ip")).unique("alert"), Observer().observe_all(flows)
+    offset_s = offset_between(waiting, observed) or 0.0
+    waiting = waiting.filter(
+        (pl.col("alert_ts") - offset_s).is_between(first - CLOCK_SKEW_S, last + CLOCK_SKEW_S)
+    )
     if waiting.is_empty():
         return Finding.warning(
             "matching",
             f"no alert falls among the sampled flows, from {utc(first)} to {utc(last)} UTC",
             "see that both logs cover the same time, or try again when there are more alerts",
         )
-    matched = sum(len(match(waiting, observed)[0]) for observed in Observer().observe_all(flows))
+    matched = sum(len(match(waiting, part, offset_s)[0]) for part in observed)
     share = matched / len(waiting)
     summary = f"{matched:,} of {len(waiting):,} alerts match a flow ({share:.0%})"
     if share >= GOOD_SHARE:
         return Finding.ok("matching", summary)
     fix = "give both sensors the same traffic, on the same side of any NAT; `match` lists the alerts"
+    if overwritten := alerts.select(_IS_OVERWRITTEN.sum()).item():
+        summary += (
+            f"; {overwritten:,} have an address from X-Forwarded-For, as in Suricata's xff overwrite mode"
+        )
+        fix = "in suricata.yaml, set eve-log's xff `mode` to extra-data, which keeps the packet's addresses"
     is_hopeless = share < POOR_SHARE and len(waiting) >= MIN_ALERTS
     return (Finding.problem if is_hopeless else Finding.warning)("matching", summary, fix)
 

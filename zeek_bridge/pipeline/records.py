@@ -46,7 +46,7 @@ class Period:
         if not (spans := merged([*((start, stop) for start, stop in self.outages), *ongoing])):
             return np.zeros(len(flows), np.bool_)
         inside = np.searchsorted(np.ravel(spans), flows["end"].to_numpy()) % 2 == 1
-        return np.logical_and(inside, (flows["sensor"] == self.sensor).to_numpy())
+        return np.asarray(inside & (flows["sensor"] == self.sensor).to_numpy())
 
 
 @dataclass(frozen=True)

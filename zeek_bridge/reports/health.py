@@ -1,10 +1,9 @@
 """Whether a state is being kept up, judged from its status alone."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from zeek_bridge.store.disk import reserve_bytes
-from zeek_bridge.summary import SensorSummary
+from zeek_bridge.summary import SensorSummary, Status
 from zeek_bridge.wording import size, span
 
 MAX_LAG_S = 900
@@ -17,7 +16,7 @@ def wanted_free_bytes(disk_bytes: int) -> int:
     return 2 * reserve_bytes(disk_bytes)
 
 
-def problems(status: Mapping[str, Any]) -> Iterator[str]:
+def problems(status: Status) -> Iterator[str]:
     """What needs attention now. Having no model yet is no fault, and nor is a fault that has passed."""
     if not status["running"]:
         yield "the daemon is not running"
@@ -29,7 +28,7 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
         yield "no flow has been read"
     elif status["lag_s"] > MAX_LAG_S:
         yield f"the latest flow is {span(status['lag_s'])} old, with {size(status['backlog_bytes'])} to go"
-    for sensor in status.get("sensors", []):
+    for sensor in status["sensors"]:
         yield from _sensor_problems(sensor, status)
     if status["suricata_silent"]:
         yield "Suricata's log has fallen silent"
@@ -39,7 +38,7 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
         yield f"the state's disk has only {size(status['disk_free_bytes'])} free"
 
 
-def _sensor_problems(sensor: SensorSummary, status: Mapping[str, Any]) -> Iterator[str]:
+def _sensor_problems(sensor: SensorSummary, status: Status) -> Iterator[str]:
     unmatched, matched = sensor["connections_unmatched_lately"], sensor["alerts_matched_lately"]
     is_catching_up = status["backlog_bytes"] and (status["lag_s"] or 0) > MAX_LAG_S
     if unmatched >= MIN_UNMATCHED and unmatched > matched and not is_catching_up:

@@ -1,14 +1,14 @@
 """What a state folder can tell about itself, without loading the pipeline."""
 
-import json
 import shutil
 import time
-from typing import Any
+from typing import Any, cast
 
 from zeek_bridge.reports import health
 from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import incident_counts
+from zeek_bridge.summary import Status, Summary
 
 DRIFT_DAYS = 7
 # Totals since the state was made.
@@ -31,49 +31,51 @@ COUNTERS = {
     "incident_flows_evicted": "Sample flows of incidents deleted to stay within max_disk",
     "tables_unsaved": "Tables of recent traffic left out of checkpoints to stay within max_disk",
 }
-_BEFORE_FIRST_SUMMARY = {
-    **dict.fromkeys((*COUNTERS, "model_version", "backlog_bytes", "outages", "outage_s"), 0),
+# What a summary lacks before its first flow, or if an earlier release wrote it.
+_BLANK_SUMMARY: dict[str, Any] = {
+    **dict.fromkeys((*COUNTERS, "model_version", "backlog_bytes", "outages", "outage_s", "label_delay_s"), 0),
+    **dict.fromkeys(("alerts_matched", "hits_due", "hits_waiting", "sample_due", "sample_waiting"), 0),
     **dict.fromkeys(("suricata_silent", "rolled_back"), False),
     **dict.fromkeys(("log_time", "last_outage_end")),
-    "records_read": {},
+    "sensors": [],
+    "local_nets": [],
 }
 
 
-def read_status(folder: StateFolder) -> dict[str, Any]:
+def read_status(folder: StateFolder) -> Status:
     """A running daemon's own latest figures, or else those of the last checkpoint."""
     running, now = folder.is_locked(), time.time()
     live = folder.get("live_summary") if running else None
-    status = _BEFORE_FIRST_SUMMARY | (live or folder.get("summary", {}))
-    log_time, disk = status["log_time"], shutil.disk_usage(folder.path)
-    made = folder.db.execute(
-        "SELECT at, report FROM updates WHERE changed AND model_version = ?", (status["model_version"],)
-    ).fetchone()
-    status |= {
+    stored = _BLANK_SUMMARY | (live or folder.get("summary", {}))
+    stored.setdefault("records_read", {"conn": stored["flows_read"]} if stored["flows_read"] else {})
+    summary = cast(Summary, stored)
+    log_time, disk = summary["log_time"], shutil.disk_usage(folder.path)
+    made = history.update_that_made(folder.db, summary["model_version"])
+    latest = history.latest_update(folder.db)
+    status: Status = {
+        **summary,
         "running": running,
         "unheard_s": max(0.0, now - live["written_at"]) if live else None,
         "lag_s": None if log_time is None else max(0.0, now - log_time),
         "model_age_s": max(0.0, log_time - made["at"]) if made and log_time is not None else None,
-        "model_teachers": len(json.loads(made["report"])["teachers"]) if made else None,
-        "update_error": _update_error(folder),
+        "model_teachers": len(made["teachers"]) if made else None,
+        "update_error": latest["note"] if latest and latest.get("failed") else None,
         "disk_bytes": folder.disk_bytes(),
         "disk_free_bytes": disk.free,
         "disk_wanted_bytes": health.wanted_free_bytes(disk.total),
-        "waiting_for": None if status["model_version"] else _waiting_for(status),
+        "waiting_for": None if summary["model_version"] else _waiting_for(summary),
         "incidents": incident_counts(folder.db),
         "incidents_last_day": incident_counts(folder.db, (log_time or 0) - 86400),
         "drift": history.drift(folder.db, (log_time or 0) - DRIFT_DAYS * 86400),
+        "healthy": True,
+        "problems": [],
     }
-    problems = list(health.problems(status))
-    return status | {"healthy": not problems, "problems": problems}
+    status["problems"] = list(health.problems(status))
+    status["healthy"] = not status["problems"]
+    return status
 
 
-def _update_error(folder: StateFolder) -> str | None:
-    latest = folder.db.execute("SELECT report FROM updates ORDER BY id DESC LIMIT 1").fetchone()
-    report = json.loads(latest["report"]) if latest else {}
-    return report["note"] if report.get("failed") else None
-
-
-def _waiting_for(status: dict[str, Any]) -> str:
+def _waiting_for(status: Summary) -> str:
     flows, alerts, teaching = status["flows_read"], status["alerts_read"], status["alerts_teaching"]
     if not flows:
         return "flows: 0 have been read from Zeek's conn log"

@@ -9,7 +9,8 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.records import Incident
 from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
-from zeek_bridge.store.folder import StateFolder, durable_file
+from zeek_bridge.store.files import durable_file
+from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import confirmed_incidents
 from zeek_bridge.store.labels import channels_by_subject
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules

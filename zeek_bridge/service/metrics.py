@@ -1,9 +1,10 @@
 """Serves a state's status to Prometheus. A scrape reads the state folder, so it never waits for scoring."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -47,7 +48,7 @@ class StatusCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with StateFolder(self._state) as folder:
-                status = read_status(folder)
+                status: Mapping[str, Any] = read_status(folder)
         except UserError:  # The daemon has yet to make the state, or has lost it.
             status = {"healthy": False}
         for family, meanings in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):

@@ -122,7 +122,7 @@ class Checkpoints:
         self._writer.shutdown()
 
     def _index(self) -> dict[str, Any]:
-        index = self._folder.get("checkpoint", {"generation": 0, "facts": {}, "files": {}})
+        index: dict[str, Any] = self._folder.get("checkpoint", {"generation": 0, "facts": {}, "files": {}})
         return index | {"files": {name: File(*file) for name, file in index["files"].items()}}
 
     def _remember(self, parts: Mapping[str, Part], files: Mapping[str, File]) -> None:

@@ -5,6 +5,8 @@ import sqlite3
 from collections import Counter
 from typing import Any
 
+from zeek_bridge.summary import DayOfDrift
+
 MAX_ROWS = 10_000  # Over a year of hourly ones.
 
 
@@ -42,7 +44,7 @@ def latest_update(db: sqlite3.Connection) -> dict[str, Any] | None:
     return _update(row) if row else None
 
 
-def drift(db: sqlite3.Connection, since: float) -> list[dict[str, Any]]:
+def drift(db: sqlite3.Connection, since: float) -> list[DayOfDrift]:
     """For each UTC day: the shares of flows rejected and novel, and of labels that the model agreed with."""
     days: dict[float, Counter[str]] = {}
     for period in periods(db, since):

@@ -14,7 +14,7 @@ from zeek_bridge.store.migrations.old_state import OldState
 from zeek_bridge.store.migrations.to_2.alerts import rekeyed
 
 _EVIDENCE = ("sample", "hits", "signatures", "staged_sample", "staged_hits")
-_NO_PULSE = {"latest": -1.0, "gaps": 0, "usual_gap_s": 0.0, "counters": None, "outages": []}
+_NO_PULSE: State = {"latest": -1.0, "gaps": 0, "usual_gap_s": 0.0, "counters": None, "outages": []}
 
 
 def migrate(state: OldState) -> None:
