@@ -1,4 +1,4 @@
-"""Detection on the public captures. The scenarios' alerts and all strays are simulated."""
+"""Detection on the public captures. The scenarios' alerts and all background alerts are simulated."""
 
 import gzip
 
@@ -10,7 +10,7 @@ from zeek_bridge.evaluation.traffic import DAY, HOUR
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 
-STRAY_RATE = 0.001
+BACKGROUND_RATE = 0.001
 
 
 def read(path):
@@ -25,7 +25,7 @@ def scenario(data, name):
 
 def harmless_alerts(flows, seed):
     informational = alerts_on(some(flows, 0.01, seed + 100), 9000100, "Misc activity")
-    return pl.concat([alerts_on(some(flows, STRAY_RATE, seed)), informational])
+    return pl.concat([alerts_on(some(flows, BACKGROUND_RATE, seed)), informational])
 
 
 def incidents(engine):
@@ -44,7 +44,7 @@ def office_normal(data):
         ("exposed", 0.97),
         ("office", 0.98),
         pytest.param("botnet", 0.985, marks=pytest.mark.slow),
-        pytest.param("luflow", 0.85, marks=pytest.mark.slow),
+        pytest.param("luflow", 0.95, marks=pytest.mark.slow),
     ],
 )
 def test_scenarios_reach_their_marks(data, name, least_f1):
@@ -57,8 +57,9 @@ def test_scenarios_reach_their_marks(data, name, least_f1):
     assert (judged["verdict"] == "rejected").mean() <= 0.08
 
 
-@pytest.mark.parametrize(("name", "port"), [("cerber", 6893), ("lokibot", 80)])
-def test_malware_seen_once_is_found_on_another_host_without_alerts(data, office_normal, name, port):
+@pytest.mark.parametrize("earlier_victim", [False, True])
+def test_one_alert_on_a_burst_finds_it_on_another_host(data, office_normal, earlier_victim):
+    name, port = "cerber", 6893
     first = ConnParser().parse(read(data / "pairs" / name / "conn.log")).flows
     alerts = EveParser().parse(read(data / "pairs" / name / "eve.json")).alerts
     shifted = pl.col("ts") + (office_normal["ts"].min() + 6 * HOUR - first["ts"].min())
@@ -66,9 +67,15 @@ def test_malware_seen_once_is_found_on_another_host_without_alerts(data, office_
     second = first.with_columns(
         pl.col("ts") + DAY, pl.col("orig_h").replace(host, "192.168.1.77"), uid="X" + pl.col("uid")
     )
+    earlier = second.with_columns(
+        pl.col("ts") - DAY - 3 * HOUR,
+        pl.col("orig_h").replace("192.168.1.77", "192.168.1.78"),
+        uid="E" + pl.col("uid"),
+    )
 
     verdicts, engine = play(
-        pl.concat([office_normal, first, second]), pl.concat([alerts, harmless_alerts(office_normal, 0)])
+        pl.concat([office_normal, first, second, *[earlier] * earlier_victim]),
+        pl.concat([alerts, harmless_alerts(office_normal, 0)]),
     )
 
     burst = verdicts.filter(orig_h="192.168.1.77", resp_p=port)
@@ -79,7 +86,7 @@ def test_malware_seen_once_is_found_on_another_host_without_alerts(data, office_
 
 @pytest.mark.parametrize("source", ["office", "archive"])
 @pytest.mark.parametrize("draws", [2, pytest.param(20, marks=pytest.mark.slow)])
-def test_strays_alone_raise_under_one_incident_a_day(data, office_normal, source, draws):
+def test_background_alerts_alone_raise_under_one_incident_a_day(data, office_normal, source, draws):
     archives = sorted((data / "archive").glob("*/*.gz"))
     flows = office_normal if source == "office" else ConnParser().parse(*map(read, archives)).flows
     days = flows.select(END.max() - END.min()).item() / DAY

@@ -89,7 +89,7 @@ def test_a_candidate_that_is_worse_on_held_back_labels_is_refused(world, monkeyp
     flows = world.flows.filter(pl.col("ts") < START + 2 * DAY)
     _, engine = play(flows, world.alerts, world.activity, update_every=6 * HOUR)
     version = engine.trainer.model().version
-    method._p = method._p._replace(attack_threshold=2.0)  # No member will ever vote attack.
+    method.parameters = method.parameters._replace(attack_threshold=2.0)  # No member will ever vote attack.
 
     update = engine.update(always=True)()
 

@@ -1,4 +1,4 @@
-"""Estimates how often each signature fires by chance on ordinary traffic."""
+"""Estimates each signature's background rate: how often it fires, per flow, on ordinary traffic."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from zeek_bridge.features.keys import Numbers
 from zeek_bridge.model.parameters import Parameters
 
-# Luck evens out as a channel's hits mount up, but an error in the rate does not. So they need a margin.
-MANY_HITS, MARGINS = (20, 65), (1.0, 2.5)
+COMMON = 0.75  # Of the behaviours: the share that is taken to be ordinary.
+ROUNDS = 6
 
 Floats = NDArray[np.float64]
 
@@ -18,15 +18,16 @@ Floats = NDArray[np.float64]
 class Rows(NamedTuple):
     behaviour: Numbers
     channel: Numbers  # Originator, responder and port.
-    flows: Floats  # How many each row stands for,
+    size: Floats  # How many flows of its own episode each row stands for,
+    flows: Floats  # how many in all,
     episodes: Floats  # and how many episodes.
 
 
 class Background(NamedTuple):
-    rates: Floats  # For each signature: its stray hits per flow,
-    counts: Floats  # how many hits that rests on,
+    rates: Floats  # For each signature: its background hits per flow,
+    counts: Floats  # how many hits that rate rests on,
     noisy: NDArray[np.bool_]  # and whether it fires so widely that it teaches nothing.
-    credit: Floats  # For each hit: the probability that it is no stray.
+    excess: Floats  # For each hit: the probability that it is not a background hit.
 
 
 def estimate_background(
@@ -37,16 +38,21 @@ def estimate_background(
     Only sampled flows that end after a signature's onset count, for before that it may not have existed.
     """
     count, cells = len(onsets), max(sample.behaviour.max(), hits.behaviour.max()) + 1
-    strays = Background(
-        np.empty(count), np.empty(count), np.empty(count, np.bool_), np.empty(len(hits.flows))
-    )
+    rates, counts, noisy = np.empty(count), np.empty(count), np.empty(count, np.bool_)
+    excess = np.empty(len(hits.flows))
     flows, episodes, all_flows = np.zeros(cells), np.zeros(cells), sample.flows.sum()
     channel_flows = np.zeros(max(sample.channel.max(), hits.channel.max()) + 1)
+    # No one channel may set the rate, lest a bot's hits pass for the background.
+    spread = p.max_channel_flows / np.bincount(sample.channel, sample.size, len(channel_flows)).clip(
+        p.max_channel_flows
+    )
+    spread_flows = np.zeros(cells)
     latest_first, counted = np.argsort(-ends), 0
     reached = np.searchsorted(-ends[latest_first], -onsets, side="right")
     for signature in np.argsort(-onsets):
         rows, counted = latest_first[counted : reached[signature]], reached[signature]
         np.add.at(flows, sample.behaviour[rows], sample.flows[rows])
+        np.add.at(spread_flows, sample.behaviour[rows], sample.flows[rows] * spread[sample.channel[rows]])
         np.add.at(episodes, sample.behaviour[rows], sample.episodes[rows])
         np.add.at(channel_flows, sample.channel[rows], sample.flows[rows])
         own = slice(starts[signature], starts[signature + 1])
@@ -54,62 +60,78 @@ def estimate_background(
         hit_flows, hit_episodes = (
             np.bincount(behaviours, each[own], cells).astype(float) for each in (hits.flows, hits.episodes)
         )
-        rate, strays.counts[signature] = _background(hit_flows, flows, p)
-        strays.rates[signature] = rate
-        # A busy channel spreads over many behaviours, some of which will draw extra strays by luck.
+        spread_hits = np.bincount(behaviours, hits.flows[own] * spread[channels], cells)
+        rate, counts[signature] = background_rate(spread_hits, spread_flows, p)
+        rates[signature] = rate
         channel_hits = np.bincount(channels, hits.flows[own])[channels]
-        flows_per_hit = np.maximum(
-            flows[behaviours] / hit_flows[behaviours],
-            channel_flows[channels] / channel_hits * np.interp(channel_hits, MANY_HITS, MARGINS),
+        # A busy channel spreads over many behaviours, some of which draw extra hits by luck. So both must agree.
+        excess[own] = np.minimum(
+            excess_share(hit_flows[behaviours], rate * flows[behaviours]),
+            excess_share(channel_hits, rate * channel_flows[channels] * _margin(channel_hits, p)),
         )
-        strays.credit[own] = (1 - rate * flows_per_hit).clip(0)
-        strays.noisy[signature] = (
+        is_new = flows.sum() < p.new_signature_share * all_flows
+        noisy[signature] = (
             rate > p.noisy_rate
-            or _is_common(p.noisy_episode_share, hit_episodes, episodes, p)  # Thresholded, but no less noisy.
-            or (flows.sum() < p.new_signature_share * all_flows and _is_everywhere(hit_flows, flows, p))
+            or _is_common(p.noisy_episode_share, hit_episodes, episodes, p)  # A thresholded rule.
+            or (is_new and _is_everywhere(hit_flows, flows, p))
         )
-    return strays
+    return Background(rates, counts, noisy, excess)
 
 
-def _is_everywhere(hits: Floats, flows: Floats, p: Parameters) -> bool:
-    """For a rule too new to have a rate: whether it has hit most behaviours, and many of their flows."""
-    active = flows > 0
-    return bool(
-        active.sum() >= p.min_behaviours and (hits[active] > p.noisy_rate * flows[active]).mean() > 0.5
-    )
+def excess_share(hits: Floats, expected: Floats) -> Floats:
+    """The share of the hits that the background does not explain: `max(0, 1 - expected / hits)`."""
+    return (1 - expected / hits).clip(0)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _background(hits: Floats, flows: Floats, p: Parameters) -> tuple[float, float]:
-    """The rate that the behaviours share, leaving out those hit far more, or far less, than it explains.
+def background_rate(hits: Floats, flows: Floats, p: Parameters) -> tuple[float, float]:
+    """From a signature's hits and the flows of each behaviour: its rate, and the hits that the rate rests on.
 
-    It closes in from above. From below it would settle on the quietest behaviours and call the rest attacks.
+        rate = (1 + sum(w * hits)) / (1 / prior_rate + sum(w * flows))
+
+    The sums run over the behaviours that agree with the rate so far, and `w` caps what a busy one counts for.
+    With `e = rate * flows`, a behaviour agrees if its hits lie between `e / 3` and `1.75 * e`, give or take
+    `1 + 2.5 * sqrt(e)` for chance. The first round sets no lower limit, so the estimate closes in from above.
+    From below it would settle on the quietest behaviours and call the rest attacks.
     """
     rate = p.prior_rate
     while _is_common(2 * rate, hits, flows, p):
         rate *= 2
     most_flows = max(p.max_behaviour_flows, p.max_behaviour_share * flows.sum())
-    for round in range(6):
-        stray_hits, stray_flows = 1.0, 1 / p.prior_rate
+    for turn in range(ROUNDS):
+        total_hits, total_flows = 1.0, 1 / p.prior_rate
         for behaviour in range(len(flows)):
             expected = rate * flows[behaviour]
             slack = 1 + 2.5 * np.sqrt(expected)
             least, most = expected / 3 - slack, 1.75 * expected + slack
-            if round == 0:
+            if turn == 0:
                 least, most = 0, max(most, p.max_background_rate * flows[behaviour])
             if flows[behaviour] >= p.min_behaviour_flows and least <= hits[behaviour] <= most:
                 weight = min(1.0, most_flows / flows[behaviour])
-                stray_hits += weight * hits[behaviour]
-                stray_flows += weight * flows[behaviour]
-        rate = stray_hits / stray_flows
-    return rate, stray_hits
+                total_hits += weight * hits[behaviour]
+                total_flows += weight * flows[behaviour]
+        rate = total_hits / total_flows
+    return rate, total_hits
+
+
+def _margin(hits: Floats, p: Parameters) -> Floats:
+    """With many hits on a channel, a small error in the rate would be significant. So they must exceed it more."""
+    return np.interp(hits, (20, 65), (1, p.busy_channel_margin))
+
+
+def _is_everywhere(hits: Floats, flows: Floats, p: Parameters) -> bool:
+    """For a rule too new to have a rate: whether it has hit most behaviours, and many of their flows."""
+    active = flows > 0
+    often = hits[active] > p.noisy_rate * flows[active]
+    return bool(active.sum() >= p.min_behaviours and often.mean() > 0.5)
 
 
 @njit(cache=True, nogil=True)
 def _is_common(rate: float, hits: Floats, flows: Floats, p: Parameters) -> bool:
-    """Whether three behaviours in four are hit at least this often."""
+    """Whether the ordinary behaviours are hit at least this often."""
     behaviours, reaching = 0, 0
     for behaviour in range(len(flows)):
-        behaviours += flows[behaviour] >= p.min_behaviour_flows
-        reaching += flows[behaviour] >= p.min_behaviour_flows and hits[behaviour] >= rate * flows[behaviour]
-    return behaviours >= p.min_behaviours and reaching >= 0.75 * behaviours
+        if flows[behaviour] >= p.min_behaviour_flows:
+            behaviours += 1
+            reaching += hits[behaviour] >= rate * flows[behaviour]
+    return behaviours >= p.min_behaviours and reaching >= COMMON * behaviours

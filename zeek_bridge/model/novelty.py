@@ -8,13 +8,14 @@ from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys
-from zeek_bridge.features.table import FLOW_WIDTH, Codes
+from zeek_bridge.features.table import FLOW_WIDTH, INDEX, Codes
 from zeek_bridge.model.distance import first_near
 from zeek_bridge.model.stage import Judgement
 from zeek_bridge.model.trees import TreeSum, is_array
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
 BEHAVIOUR_CELLS = 1 << 16
+_LOCAL_ORIG, _LOCAL_RESP = INDEX["local_orig"], INDEX["local_resp"]
 
 
 def behaviour_cells(behaviours: Keys) -> NDArray[np.int64]:
@@ -30,16 +31,19 @@ class NoveltyCheck:
 
     known_attacks: Codes
     radii: NDArray[np.int32]
+    inbound_radii: NDArray[np.int32]  # For flows from outside.
     familiar: NDArray[np.bool_]  # By behaviour cell.
 
     def apply(self, judgement: Judgement) -> None:
         cells = behaviour_cells(judgement.behaviours)
-        _reject_novel(judgement.codes, cells, self.known_attacks, self.radii, self.familiar, judgement.scores)
+        radii = np.stack([self.radii, self.inbound_radii])
+        _reject_novel(judgement.codes, cells, self.known_attacks, radii, self.familiar, judgement.scores)
 
     def is_sound(self) -> bool:
         return (
             is_array(self.known_attacks, np.uint16, len(self.radii), FLOW_WIDTH)
             and is_array(self.radii, np.int32, len(self.radii))
+            and is_array(self.inbound_radii, np.int32, len(self.radii))
             and is_array(self.familiar, np.bool_, BEHAVIOUR_CELLS)
         )
 
@@ -75,7 +79,8 @@ def _reject_novel(
     verdicts, _, novel = scores
     for i in range(len(codes)):
         if verdicts[i] == ATTACK:
-            novel[i] = first_near(codes, i, known_attacks, radii, 0, len(radii)) < 0
+            inbound = np.int64(codes[i, _LOCAL_ORIG] < codes[i, _LOCAL_RESP])
+            novel[i] = first_near(codes, i, known_attacks, radii[inbound], 0, len(known_attacks)) < 0
         else:
             novel[i] = not familiar[cells[i]]
         if novel[i]:

@@ -25,7 +25,7 @@ class Overrides:
 
     flows: Codes  # Ordered by port.
     radii: NDArray[np.int32]
-    verdicts: NDArray[np.uint8]
+    verdicts: NDArray[np.uint8]  # Only a model of format 1 has any but ATTACK.
 
     @classmethod
     def of(
@@ -41,6 +41,11 @@ class Overrides:
 
     def apply(self, judgement: Judgement) -> None:
         _override(judgement.codes, self.flows, self.radii, self.verdicts, self._port_starts, judgement.scores)
+
+    def covers(self, codes: Codes) -> NDArray[np.bool_]:
+        scores = Scores.without_model(len(codes))
+        _override(codes, self.flows, self.radii, self.verdicts, self._port_starts, scores)
+        return ~scores.novel
 
     def is_sound(self) -> bool:
         count = len(self.flows)

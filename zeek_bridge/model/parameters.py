@@ -6,21 +6,33 @@ from typing import NamedTuple
 class Parameters(NamedTuple):
     """A site sets none of these; `sensitivity` is its one control. Distances are in `distance.UNIT`."""
 
+    # Which hits are relevant.
+    burst_flows: float = (
+        30.0  # This many flows of one host in ten minutes are a burst, or a scan if they fail.
+    )
+    web_episodes: int = 18  # A web channel teaches once this many of its episodes were hit.
+    popular_share: float = 0.25  # A service is popular if this share of the site's hosts use it,
+    min_popular_hosts: int = 4  # but never fewer than this,
+    max_popular_hosts: int = 20  # and this many always suffice.
+    routine_episodes: int = 3  # A host's use of an internal server is routine after this many episodes.
+    routine_s: float = 12 * 3600.0  # Either counts only if it came this long before the service's first hit,
+    opening_s: float = 2 * 3600.0  # or within this time of the oldest evidence.
+
     # The background rate: how often a signature fires on ordinary traffic.
     prior_rate: float = 0.001  # Hits per flow until the evidence says otherwise. It weighs as one hit.
     min_behaviour_flows: float = 20.0  # A behaviour with fewer flows says too little about the rate.
+    max_channel_flows: float = 200.0  # One channel counts for at most this many flows.
     max_behaviour_flows: float = 2000.0  # One behaviour counts for at most this many flows,
     max_behaviour_share: float = 0.05  # or for this share of all flows if that is more.
     max_background_rate: float = 0.012  # A behaviour hit more often is an attack, unless most behaviours are.
     min_behaviours: int = 8  # With fewer, most of them may well be attacks.
+    busy_channel_margin: float = 2.5  # Times the rate, which a channel with very many hits must exceed.
     noisy_rate: float = 0.05  # A signature that hits this share of ordinary flows teaches nothing,
     noisy_episode_share: float = 0.5  # nor does one that hits this share of ordinary episodes.
     new_signature_share: float = 0.25  # A signature is new while it has seen less of the flows than this.
 
     # The weights of examples.
-    local_host_episodes: float = (
-        4.0  # Beyond this many, a host's episodes of one behaviour count by their root.
-    )
+    local_host_episodes: float = 4.0  # Beyond this, a host's episodes of one behaviour count by their root.
     outside_host_episodes: float = 1.0  # The most that an outside host's episodes of one behaviour count for.
     background_hit_weight: float = 0.05  # A hit that chance explains may yet be the first of many.
     fresh_boost: float = (
@@ -34,13 +46,12 @@ class Parameters(NamedTuple):
     leveraging_bag_weight: float = 0.4
     flow_forest_weight: float = 1.0
     context_forest_weight: float = 1.0
-    earned: float = 1.0
     forest_trees: int = 8
     max_depth: int = 10  # Of a forest's tree.
     split_rows: int = 128  # Rows of each class on which a node chooses its split.
     split_tries: int = 16  # Random splits compared at each node.
     min_split_rows: int = 12  # Of those rows, on either side of the split.
-    min_split_gain: float = 1.5  # In log-likelihood.
+    min_split_gain: float = 2.0  # In log-likelihood.
     normal_threshold: float = 0.5  # The confidence at which a member votes NORMAL,
     attack_threshold: float = 0.5  # and ATTACK.
 
@@ -57,10 +68,13 @@ class Parameters(NamedTuple):
     doubt_margin: float = 2.0  # Hits that score this far short of significance still cast doubt on NORMAL.
 
     # Novelty.
-    min_attack_probability: float = 0.25  # That a hit is no background alert, for it to be a known attack.
+    min_excess: float = (
+        0.25  # A known attack is a hit with at least this probability of not being background.
+    )
     attack_spacing: float = 1.5  # Known attacks are kept this far apart, and their radius is at least this.
     neighbourhood: float = 10.0  # Known attacks within this distance are neighbours.
     radius_per_doubling: float = 1.3  # What each doubling of its neighbours adds to a known attack's radius.
+    inbound_margin: float = 4.0  # Added to the radius for flows from outside, where a mistake costs little.
     busy_channel_flows: float = 1000.0  # No radius reaches a quiet channel with this many flows.
     young_s: float = 3 * 86400.0  # To a sensor with less evidence than this, every behaviour is familiar.
     max_probation_s: float = 5 * 86400.0  # Signatures take days to be written, so a new behaviour waits.
@@ -68,12 +82,7 @@ class Parameters(NamedTuple):
     # First sightings.
     max_sighting_radius: float = 1.5
     min_sighting_radius: float = 0.15  # A hit with quiet flows nearer than twice this is nothing new.
-    rare_hits: int = 40  # With more hits than this, a signature is judged by its rate.
-    min_history_flows: float = 500.0  # Before the hit. With fewer, everything is new.
-    burst_flows: float = 30.0  # Look-alikes from the hit's host, within an episode's length of it.
-    quiet_hours_per_hit: float = (
-        12.0  # Later look-alikes that draw no alert end a sighting, by host and hour.
-    )
+    rare_host_hours: int = 12  # Hours of one host in which quiet look-alikes may have been seen.
 
     # Validation of a new version.
     min_validation_hits: int = (

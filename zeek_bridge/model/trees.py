@@ -1,7 +1,7 @@
 """Decision trees as flat arrays, and the one kernel that walks them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -18,6 +18,7 @@ BLOCK = 512  # Flows walked together, which stay in the cache.
 MAX_NODES = 1 << 16  # Of one tree.
 _WIDTH = len(FEATURES)
 
+Nodes = NDArray[Any]  # Of NODE.
 Places = NDArray[np.uint16]
 
 

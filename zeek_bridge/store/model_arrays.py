@@ -99,6 +99,7 @@ def from_format_1(old: Arrays) -> Arrays:
         "checks": [NoveltyCheck.name, Overrides.name],
         "imported.names": [],
         "imported.weights": [],
+        "check0.inbound_radii": old.get("reach"),
     }
     for name, array in old.items():
         for pattern, path in _FORMAT_1_PATHS.items():

@@ -25,32 +25,34 @@ class Examples(NamedTuple):
     @classmethod
     def of(cls, training_set: TrainingSet, p: Parameters) -> "Examples":
         sample, hits, starts = training_set.sample, training_set.hits, training_set.signatures.starts
-        weight = hits.influence * (hits.credit + p.background_hit_weight)
+        weight = hits.weight * (hits.excess + p.background_hit_weight)
         # No signature crowds out the others: beyond the typical one's, its weight grows by the root.
-        totals = np.add.reduceat(weight, starts[:-1])
-        weight /= np.repeat(np.sqrt(totals / np.median(totals)).clip(1), np.diff(starts))
+        if len(totals := training_set.signature_sums(weight)):
+            weight /= np.repeat(np.sqrt(totals / np.median(totals)).clip(1), np.diff(starts))
         sample_ages, hit_ages = (
             rows["age_s"].to_numpy() for rows in (training_set.sample_rows, training_set.hit_rows)
         )
-        # Strays hit most episodes of a busy enough channel, which must stay in the quiet class all the same.
-        quiet, strays = np.flatnonzero(sample.quiet), np.flatnonzero(hits.credit == 0)
+        # The background hits most episodes of a busy enough channel, which must still count as quiet.
+        quiet, background = np.flatnonzero(sample.quiet), np.flatnonzero(hits.excess == 0)
         return cls(
-            np.vstack([sample.codes[quiet], hits.codes[strays], hits.codes]),
-            np.concatenate([sample.influence[quiet], hits.influence[strays], weight]),
-            np.concatenate([sample.episode[quiet], hits.episode[strays], hits.episode]),
-            np.concatenate([sample_ages[quiet], hit_ages[strays], hit_ages]),
-            len(quiet) + len(strays),
+            np.vstack([sample.codes[quiet], hits.codes[background], hits.codes]),
+            np.concatenate([sample.weight[quiet], hits.weight[background], weight]),
+            np.concatenate([sample.episode[quiet], hits.episode[background], hits.episode]),
+            np.concatenate([sample_ages[quiet], hit_ages[background], hit_ages]),
+            len(quiet) + len(background),
         )
 
     def balanced_draw(
         self, fresh_s: float, random: np.random.Generator, p: Parameters
     ) -> tuple[Codes, NDArray[np.bool_]]:
-        """`stream_rows` rows of each class, shuffled, and which are hits.
+        """`stream_rows` rows of each class, shuffled, and which are hits. Nothing if a class is empty.
 
         Rows no older than `fresh_s` are preferred; the others keep an incremental learner from forgetting.
         """
         weight = self.weight * np.where(self.age_s <= fresh_s, p.fresh_boost, 1.0)
-        classes = [rows for rows in np.split(np.arange(len(weight)), [self.first_hit]) if len(rows)]
+        classes = np.split(np.arange(len(weight)), [self.first_hit])
+        if not all(map(len, classes)):
+            return self.codes[:0], np.empty(0, np.bool_)
         drawn = np.empty((len(classes), p.stream_rows), np.int64)
         for rows, out in zip(classes, drawn, strict=True):
             draw(rows, weight, random.random(), out)

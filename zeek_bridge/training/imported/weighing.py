@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from zeek_bridge.evidence.training_set import TrainingSet
-from zeek_bridge.model.imported import FIRST_WEIGHT, ImportedMember
+from zeek_bridge.model.imported import FIRST_WEIGHT, ImportedMember, ImportedVote
 from zeek_bridge.model.version import Model
-from zeek_bridge.training import trial
+from zeek_bridge.training import validation
 from zeek_bridge.training.method import Method, Outcome, TrainingRequest
 
 log = logging.getLogger(__name__)
@@ -36,12 +36,15 @@ def weigh(
 ) -> tuple[ImportedMember, ...]:
     """A member's standing is its merit above chance, beside the best, as far as there are hits to tell.
 
-    It has learned from none of this site's evidence, so all of it is a fair trial.
+    It has learned from none of this site's evidence, so all of it is a fair test.
     """
-    lifts = (trial.imported_merits(imported, training_set) - CHANCE).clip(0)
-    best = max(lifts.max(), trial.model_merit(own, training_set) - CHANCE, 1e-9)
+    on_hits, on_sample = (
+        ImportedVote(imported).votes(rows.codes) for rows in (training_set.hits, training_set.sample)
+    )
+    lifts = (validation.merit_of(on_hits, on_sample, training_set) - CHANCE).clip(0)
+    best = max(lifts.max(), validation.model_merit(own, training_set) - CHANCE, 1e-9)
     hits = training_set.hits.episodes @ (
-        training_set.hits.credit * np.diff(training_set.hits.episode, prepend=-1).astype(bool)
+        training_set.hits.excess * np.diff(training_set.hits.episode, prepend=-1).astype(bool)
     )
     standings = (hits * lifts / best + TRUST_HITS * np.sqrt(FIRST_WEIGHT)) / (hits + TRUST_HITS)
     weighed = [
