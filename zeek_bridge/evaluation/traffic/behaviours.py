@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from zeek_bridge.evaluation.traffic.dialects import BROWSER, MAIL_CLIENT, SERVICE, TUNNEL, UPDATER, Dialect
 from zeek_bridge.logs.schema import ICMP, TCP, UDP
 
 
@@ -75,6 +76,7 @@ class Behaviour:
     sweeps: Literal["hosts", "ports"] | None = None
     office_hours: bool = False
     attack: bool = False
+    dialect: Dialect = BROWSER
 
 
 S = Spread
@@ -87,19 +89,21 @@ QUIC = Behaviour("quic", (443,), "quic,ssl", UDP, S(4000, .9), S(25_000, 1.9), S
                  office_hours=True)
 DNS = Behaviour("dns", (53,), "dns", UDP, S(42, .25), S(120, .6), S(.015, 1.2), LOOKUP, 3, S(.5, 2),
                 office_hours=True)
-NTP = Behaviour("ntp", (123,), "ntp", UDP, S(48, 0), S(48, 0), S(.02, .5), DATAGRAM, gap_s=S(1024, .01))
+NTP = Behaviour("ntp", (123,), "ntp", UDP, S(48, 0), S(48, 0), S(.02, .5), DATAGRAM, gap_s=S(1024, .01),
+                dialect=Dialect(("time.", "{digits:1}.pool.")))
 MAIL = Behaviour("mail", (993,), "ssl", TCP, S(1800, 1), S(9000, 1.6), S(8, 1.5), burst=1.5, gap_s=S(60, 1),
-                 office_hours=True)
+                 office_hours=True, dialect=MAIL_CLIENT)
 SMTP = Behaviour("smtp", (25, 587), "smtp", TCP, S(12_000, 1.7), S(520, .3), S(1.2, .9), GREETED, 1.5)
 FILE_SHARE = Behaviour("file-share", (445,), "smb", TCP, S(7000, 1.8), S(30_000, 2.2), S(12, 1.6), burst=2,
                        gap_s=S(20, 1.5), office_hours=True)
-UPDATES = Behaviour("updates", (80,), "http", TCP, S(600, .6), S(900_000, 2), S(6, 1.2), burst=5)
+UPDATES = Behaviour("updates", (80,), "http", TCP, S(600, .6), S(900_000, 2), S(6, 1.2), burst=5,
+                    dialect=UPDATER)
 BACKUP = Behaviour("backup", (443,), "ssl", TCP, S(3e6, 1.7), S(9000, .9), S(40, 1.2), burst=3,
-                   gap_s=S(40, 1))
+                   gap_s=S(40, 1), dialect=SERVICE)
 ADMIN_SSH = Behaviour("admin-ssh", (22,), "ssh", TCP, S(3800, 1.1), S(7000, 1.6), S(20, 1.9), GREETED, 2,
                       S(30, 1.3), office_hours=True)
 TELEMETRY = Behaviour("telemetry", (443,), "ssl", TCP, S(900, .3), S(3800, .3), S(.4, .5), burst=4,
-                      gap_s=S(300, .03))
+                      gap_s=S(300, .03), dialect=SERVICE)
 HEALTH_CHECK = Behaviour("health-check", (80,), "http", TCP, S(140, .05), S(320, .1), S(.01, .6), burst=5,
                          gap_s=S(60, .005))
 PING = Behaviour("ping", (0,), None, ICMP, S(56, 0), S(56, 0), S(.002, .8), {"echoed": 1}, gap_s=S(600, .002))
@@ -126,15 +130,16 @@ SERVICE_SCAN = Behaviour("service-scan", (22, 23, 445, 1433, 3389, 8080), outcom
 PORT_SCAN = Behaviour("port-scan", range(1, 10_000), outcomes=PROBING, burst=60, gap_s=S(.02, 1),
                       sweeps="ports", attack=True)
 HTTP_BEACON = Behaviour("http-beacon", (80,), "http", TCP, S(310, .12), S(190, .3), S(.25, .5), burst=15,
-                        gap_s=S(60, .1), attack=True)
+                        gap_s=S(60, .1), attack=True,
+                        dialect=Dialect(agents=("Mozilla/4.0",), method="POST", paths=("/{word}/poll.php",)))
 TLS_BEACON = Behaviour("tls-beacon", (443,), "ssl", TCP, S(1050, .15), S(2100, .25), S(.6, .5), burst=20,
                        gap_s=S(180, .15), attack=True)
 SMB_WORM = Behaviour("smb-worm", (445,), "smb", TCP, S(4200, .4), S(600, .4), S(1.5, .6),
                      {"retried": 55, "refused": 25, "aborted": 20}, 30, S(.8, .7), "hosts", attack=True)
 EXFILTRATION = Behaviour("exfiltration", (443,), "ssl", TCP, S(1e6, .35), S(5200, .3), S(9, .6), burst=10,
-                         gap_s=S(25, .3), attack=True)
+                         gap_s=S(25, .3), attack=True, dialect=Dialect(is_named=False))
 DNS_TUNNEL = Behaviour("dns-tunnel", (53,), "dns", UDP, S(170, .25), S(260, .4), S(.12, .6), LOOKUP, 35,
-                       S(1, .6), attack=True)
+                       S(1, .6), attack=True, dialect=TUNNEL)
 WEB_EXPLOIT = Behaviour("web-exploit", (80, 8080), "http", TCP, S(800, .7), S(480, .5), S(.15, .7), burst=12,
                         gap_s=S(.6, .8), attack=True)
 RDP_GUESSING = Behaviour("rdp-guessing", (3389,), "rdp,ssl", TCP, S(1300, .15), S(1650, .1), S(1.6, .5),

@@ -9,9 +9,11 @@ import polars as pl
 
 IPV6 = 1 << 32  # Marks a host's twin address in 2001:db8::/32.
 
-# Nothing here is routed on the Internet. The benchmark and documentation ranges stand in for it.
+# Nothing here is routed on the Internet. The carrier, benchmark and documentation ranges stand in for it.
 LOCAL = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
-REMOTE = tuple(map(IPv4Network, ("198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")))
+REMOTE = tuple(
+    map(IPv4Network, ("100.64.0.0/10", "198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"))
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Hosts:
     count: int = 1
     skew: float = 1.0  # Above 1, the first few are far busier than the rest.
     in_turn: bool = False  # Each is used once before any is used again.
+    zipf: float | None = None  # The n-th busiest has a share of n to the minus this, which is above 1.
 
     def __post_init__(self) -> None:
         first = IPv4Address(self.first)
@@ -39,6 +42,10 @@ class Hosts:
 
     def addresses(self) -> list[str]:
         return spell(self.base + np.arange(self.count)).to_list()
+
+
+# A few sites take most of the visits, and new ones never cease.
+INTERNET = Hosts("100.64.0.1", 4_000_000, zipf=1.4)
 
 
 def trait(addresses: np.ndarray, salt: int) -> np.ndarray:

@@ -12,24 +12,16 @@ import polars as pl
 from isal import igzip
 
 from zeek_bridge.evaluation.traffic.world import Chunk
+from zeek_bridge.evaluation.traffic.zeek_rows import LAYOUTS
 from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 ZeekFormat = Literal["tsv", "json", "json-iso", "json-millis"]
 
-_ZEEK_TYPES = {
-    "ts": "time", "uid": "string", "id.orig_h": "addr", "id.orig_p": "port", "id.resp_h": "addr",
-    "id.resp_p": "port", "proto": "enum", "service": "string", "duration": "interval", "orig_bytes": "count",
-    "resp_bytes": "count", "conn_state": "string", "local_orig": "bool", "local_resp": "bool",
-    "missed_bytes": "count", "history": "string", "orig_pkts": "count", "orig_ip_bytes": "count",
-    "resp_pkts": "count", "resp_ip_bytes": "count", "tunnel_parents": "set[string]", "ip_proto": "count",
-}  # fmt: skip
-_ZEEK_PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
 _EVE_PROTOCOLS = {TCP: "TCP", UDP: "UDP", ICMP: "ICMP", ICMP6: "IPv6-ICMP", 47: "GRE", 50: "ESP", 132: "SCTP"}
 _PAIRED_ICMP_TYPES = {
     ICMP: (0, 8, 9, 10, 13, 14, 15, 16, 17, 18),
     ICMP6: (128, 129, 130, 131, 133, 134, 135, 136, 139, 140, 144, 145),
 }
-_UNKNOWN_PROTOCOL = 255
 
 
 class Logs(NamedTuple):
@@ -48,39 +40,43 @@ def write_logs(
     gzip: bool = False,
     other_events: bool = False,
 ) -> Logs:
-    """Writes conn.log, eve.json and truth.csv, in place of any that are there."""
+    """Writes conn.log, eve.json, truth.csv and the logs of any details, in place of any that are there."""
     folder.mkdir(parents=True, exist_ok=True)
     zeek, eve, truth = (folder / (name + ".gz" * gzip) for name in ("conn.log", "eve.json", "truth.csv"))
-    for path in (zeek, eve, truth):
+    of_zeek = {log: zeek.with_name(zeek.name.replace("conn", log)) for log in LAYOUTS}
+    for path in (*of_zeek.values(), eve, truth):
         path.unlink(missing_ok=True)
     flows, alerts, latest = 0, 0, 0.0
     for number, chunk in enumerate(chunks):
         append_flows(zeek, chunk.flows, format)
+        for log, rows in chunk.details.by_log().items():
+            if len(rows):
+                append_rows(of_zeek[log], log, rows, format)
         append_eve(eve, chunk.alerts, chunk.activity, chunk.flows if other_events else None)
         with _append(truth) as file:
             chunk.truth.write_csv(file, include_header=number == 0)
         flows, alerts = flows + len(chunk.flows), alerts + len(chunk.alerts)
         latest = chunk.flows["ts"].to_numpy().max(initial=latest)
     if format == "tsv":
-        close_zeek_log(zeek, latest)
+        for path in filter(Path.exists, of_zeek.values()):
+            close_zeek_log(path, latest)
     return Logs(zeek, eve, truth, flows, alerts)
 
 
 def append_flows(path: Path, flows: pl.DataFrame, format: ZeekFormat = "tsv") -> None:
-    """Appends FLOWS to a conn log. A new or empty TSV file gets its header first."""
+    """Appends FLOWS to a conn log."""
+    append_rows(path, "conn", flows, format)
+
+
+def append_rows(path: Path, log: str, ours: pl.DataFrame, format: ZeekFormat = "tsv") -> None:
+    """Appends to one of Zeek's logs. A new or empty TSV file gets its header first."""
     is_new = not path.exists() or path.stat().st_size == 0
-    rows = flows.with_columns(
-        pl.col("orig_h", "orig_p", "resp_h", "resp_p").name.prefix("id."),
-        proto=pl.col("proto").replace_strict(_ZEEK_PROTOCOLS, default="unknown_transport"),
-        ip_proto=pl.when(pl.col("proto") != _UNKNOWN_PROTOCOL).then("proto"),
-        missed_bytes=pl.lit(0),
-        tunnel_parents=pl.lit(None, pl.String),
-    ).select(list(_ZEEK_TYPES))
+    rows, types = LAYOUTS[log].rows(ours), LAYOUTS[log].types
     with _append(path) as file:
         if format == "tsv":
             if is_new:
-                file.write(_tsv_header(opened=flows["ts"][0] if len(flows) else 0))
-            text = pl.col("uid", "service", "history")
+                file.write(_tsv_header(log, opened=ours["ts"][0] if len(ours) else 0))
+            text = pl.col("^(uid|service|history)$")
             rows.with_columns(
                 pl.col(pl.Boolean).replace_strict({True: "T", False: "F"}, default=None),
                 text.str.replace_many(["\t", "\n"], [r"\x09", r"\x0a"]),
@@ -93,12 +89,11 @@ def append_flows(path: Path, flows: pl.DataFrame, format: ZeekFormat = "tsv") ->
                 float_precision=6,
             )
         else:
-            times = {
-                "json": pl.col("ts"),
-                "json-iso": _iso(pl.col("ts"), "Z"),
-                "json-millis": (pl.col("ts") * 1000).cast(pl.Int64),
-            }
-            _write_lines(file, rows.with_columns(ts=times[format]).select(_json(pl.all())))
+            time = pl.col(name for name, kind in types.items() if kind == "time")
+            times = {"json": time, "json-iso": _iso(time, "Z"), "json-millis": (time * 1000).cast(pl.Int64)}
+            lists = (name for name, kind in types.items() if "[" in kind)
+            as_lists = (pl.when(pl.col(name).is_not_null()).then(pl.concat_list(name)) for name in lists)
+            _write_lines(file, rows.with_columns(times[format], *as_lists).select(_json(pl.all())))
 
 
 def close_zeek_log(path: Path, ts: float) -> None:
@@ -188,7 +183,7 @@ def _json(*columns: pl.Expr, **fields: pl.Expr) -> pl.Expr:
     return (
         pl.struct(*columns, *(field.alias(name) for name, field in fields.items()))
         .struct.json_encode()
-        .str.replace_all(r',"[a-z_.]+":null', "")
+        .str.replace_all(r',"[\w.]+":null', "")
     )
 
 
@@ -196,16 +191,17 @@ def _iso(seconds: pl.Expr, zone: str = "+0000") -> pl.Expr:
     return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).dt.strftime(f"%FT%T%.6f{zone}")
 
 
-def _tsv_header(opened: float) -> bytes:
+def _tsv_header(log: str, opened: float) -> bytes:
+    types = LAYOUTS[log].types
     lines = (
         ["#separator \\x09"],
         ["#set_separator", ","],
         ["#empty_field", "(empty)"],
         ["#unset_field", "-"],
-        ["#path", "conn"],
+        ["#path", log],
         ["#open", _wall_clock(opened)],
-        ["#fields", *_ZEEK_TYPES],
-        ["#types", *_ZEEK_TYPES.values()],
+        ["#fields", *types],
+        ["#types", *types.values()],
     )
     return "".join("\t".join(line) + "\n" for line in lines).encode()
 

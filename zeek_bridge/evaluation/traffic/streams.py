@@ -12,6 +12,7 @@ from zeek_bridge.logs.schema import ICMP, ICMP6, TCP
 
 HOUR, DAY = 3600, 86_400
 SEGMENT_BYTES = 1400
+TTL_S = 300
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 STRIDE = 2**31 - 1  # A prime above any block's size, so stepping by it visits every host.
 
@@ -55,6 +56,7 @@ class Stream:
     signatures: tuple[Signature, ...] = ()
     ipv6_share: float = 0.0  # Of the clients.
     growth: float = 1.0  # The factor by which sizes drift in a year.
+    asks_for: Hosts | None = None  # The servers whose names a stream of look-ups is about.
 
 
 class Sampler:
@@ -69,7 +71,9 @@ class Sampler:
     def flows(self, stream: Stream, start: float, end: float) -> Columns:
         """The flows of the sessions that begin between the two times. They may go on past `end`."""
         schedule = self._ticks if stream.flows_per_day is None else self._sessions
-        flows = schedule(stream, start, end)
+        return self._completed(stream, schedule(stream, start, end), start)
+
+    def _completed(self, stream: Stream, flows: Columns, start: float) -> Columns:
         flows |= self._measurements(stream, flows, years=(start - self._start) / (365 * DAY))
         ipv6 = trait(flows["client"], salt=1) < stream.ipv6_share
         flows["client"] |= ipv6 * IPV6
@@ -83,6 +87,27 @@ class Sampler:
             flows["orig_p"] = self.rng.integers(32_768, 61_000, len(ipv6))
         flows["header_bytes"] = (52 if proto == TCP else 28) + 20 * ipv6
         return flows
+
+    def asked(self, stream: Stream, flows: Columns) -> np.ndarray:
+        """The server that each look-up is about, as a negative number since no connection follows."""
+        return -(self._pick(stream.asks_for, len(flows["ts"])) if stream.asks_for else flows["server"])
+
+    def lookups(self, stream: Stream, flows: Columns) -> Columns:
+        """The flows of a stream of look-ups, one just before each of these flows' sessions."""
+        clients, servers, times = flows["client"], flows["server"], flows["ts"]
+        gaps = np.diff(times, prepend=-math.inf)
+        is_cached = (
+            (np.diff(clients, prepend=0) == 0) & (np.diff(servers, prepend=0) == 0) & (abs(gaps) < TTL_S)
+        )
+        firsts = np.flatnonzero(~is_cached)
+        lookups = {
+            "client": clients[firsts] % IPV6,
+            "server": self._pick(stream.servers, len(firsts)),
+            "resp_p": np.full(len(firsts), stream.behaviour.ports[0]),
+        }
+        lookups = self._completed(stream, lookups | {"ts": times[firsts]}, self._start)
+        lookups["ts"] = lookups["ts"] - lookups["duration"] - 0.001
+        return lookups | {"asked": servers[firsts]}
 
     def hits(self, signature: Signature, flows: Columns) -> np.ndarray:
         """The row of `flows` for each alert that the signature raises."""
@@ -168,6 +193,10 @@ class Sampler:
         return spread.median * np.exp(spread.sigma * normal)
 
     def _pick(self, hosts: Hosts, count: int) -> np.ndarray:
+        if hosts.zipf:
+            power = 1 - hosts.zipf
+            ranks = (1 - self.rng.random(count) * (1 - hosts.count**power)) ** (1 / power)
+            return hosts.base + ranks.astype(np.int64) * STRIDE % hosts.count
         if not hosts.in_turn:
             return hosts.base + (self.rng.random(count) ** hosts.skew * hosts.count).astype(np.int64)
         turns = (self._turns[hosts] + np.arange(count)) % hosts.count

@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from zeek_bridge.evaluation.traffic.behaviours import OUTCOMES
-from zeek_bridge.evaluation.traffic.hosts import spell
+from zeek_bridge.evaluation.traffic.behaviours import DNS, OUTCOMES
+from zeek_bridge.evaluation.traffic.details import DetailWriter
+from zeek_bridge.evaluation.traffic.hosts import Hosts, spell
 from zeek_bridge.evaluation.traffic.streams import DAY, Columns, Sampler, Signature, Stream
-from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS, TCP, filled
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS, TCP, Details, filled
 
 TRUTH = pl.Schema(
     {
@@ -41,6 +42,7 @@ class Chunk(NamedTuple):
     truth: pl.DataFrame  # Row for row with `flows`.
     alerts: pl.DataFrame
     activity: pl.DataFrame
+    details: Details = Details()  # Of `flows`.
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,16 @@ class World:
     warm_up_s: float = 0
     stats_interval_s: float | None = 60  # None: a site that logs alerts only.
     long_histories: bool = False
+    resolvers: Hosts | None = None  # With these, hosts look names up, and the chunks have details.
 
     def __len__(self) -> int:
         return math.ceil(round((self.end - self.start) / self.step_s, 6))
 
     def __iter__(self) -> Iterator[Chunk]:
         sampler = Sampler(self.seed, self.start)
+        writer = self.resolvers and DetailWriter(
+            [each.behaviour for each in self._streams], self.seed, self.start
+        )
         open_flows, coming_alerts = pl.DataFrame(), pl.DataFrame()
         edges = [self.start + step * self.step_s for step in range(len(self))] + [self.end]
         for start, end in pairwise(edges):
@@ -75,11 +81,28 @@ class World:
                 rows.select(TRUTH.names()).cast(TRUTH),
                 self._spell_alerts(alerts),
                 self._activity(start, end, alerts["ts"].to_numpy()),
+                writer.details(rows) if writer else Details(),
             )
 
     def whole(self) -> Chunk:
         """Everything as one chunk, for worlds that fit in memory."""
-        return Chunk(*(pl.concat(frames, rechunk=True) for frames in zip(*self, strict=True)))
+        *tables, details = zip(*self, strict=True)
+        flows, truth, alerts, activity = (pl.concat(frames, rechunk=True) for frames in tables)
+        return Chunk(flows, truth, alerts, activity, Details.concat(details))
+
+    @cached_property
+    def _streams(self) -> list[Stream]:
+        """Those given and then, in the same order, the look-ups that each may need."""
+        if not (resolvers := self.resolvers):
+            return list(self.streams)
+        lookups = (
+            Stream(
+                replace(DNS, name=own.name, attack=own.attack, dialect=own.dialect), stream.clients, resolvers
+            )
+            for stream in self.streams
+            for own in [stream.behaviour]
+        )
+        return [*self.streams, *lookups]
 
     @cached_property
     def _signatures(self) -> list[Signature]:
@@ -90,14 +113,7 @@ class World:
     def _draw(self, sampler: Sampler, start: float, end: float) -> tuple[pl.DataFrame, pl.DataFrame]:
         all_flows: list[Columns] = []
         all_alerts: list[Columns] = []
-        for index, stream in enumerate(self.streams):
-            since, until = max(start, stream.since), min(end, stream.until)
-            if since >= until and index:  # The first stream is always drawn, to give the columns.
-                continue
-            flows = sampler.flows(stream, since, max(since, until))
-            in_time = flows["ts"] < min(stream.until, self.end)
-            if not in_time.all():
-                flows = {name: column[in_time] for name, column in flows.items()}
+        for index, stream, flows in self._drawn(sampler, start, end):
             flows["ts"] = flows["ts"].round(6)
             flows["duration"] = np.minimum(flows["duration"], self.end - flows["ts"]).round(6)
             flows["written"] = flows["ts"] + flows["duration"] + flows.pop("linger")
@@ -118,6 +134,22 @@ class World:
         no_alerts = {name: all_flows[0][name][:0] for name in (*_ENDPOINTS, "ts")}
         return _frame(all_flows), _frame([no_alerts | {"signature": np.arange(0)}, *all_alerts])
 
+    def _drawn(self, sampler: Sampler, start: float, end: float) -> Iterator[tuple[int, Stream, Columns]]:
+        for index, stream in enumerate(self.streams):
+            since, until = max(start, stream.since), min(end, stream.until)
+            if since >= until and index:  # The first stream is always drawn, to give the columns.
+                continue
+            flows = sampler.flows(stream, since, max(since, until))
+            in_time = flows["ts"] < min(stream.until, self.end)
+            if not in_time.all():
+                flows = {name: column[in_time] for name, column in flows.items()}
+            if self.resolvers:
+                flows["asked"] = sampler.asked(stream, flows)
+            if self.resolvers and _looks_up(stream) and len(flows["ts"]):
+                place = len(self.streams) + index
+                yield place, self._streams[place], sampler.lookups(self._streams[place], flows)
+            yield index, stream, flows
+
     @cached_property
     def _stream_fields(self) -> pl.DataFrame:
         rows = [
@@ -128,7 +160,7 @@ class World:
                 "label": "attack" if stream.behaviour.attack else "normal",
                 "family": stream.behaviour.name if stream.behaviour.attack else None,
             }
-            for stream in self.streams
+            for stream in self._streams
         ]
         return pl.DataFrame(rows, schema_overrides={"service": pl.String, "family": pl.String})
 
@@ -201,6 +233,12 @@ class World:
         rows = pl.concat([pl.DataFrame({"ts": minutes}), stats], how="diagonal_relaxed")
         rows = rows.with_columns(sensor=pl.lit("")).sort("ts", maintain_order=True)
         return rows.select(ACTIVITY.names()).cast(ACTIVITY)
+
+
+def _looks_up(stream: Stream) -> bool:
+    behaviour = stream.behaviour
+    is_outbound = stream.clients.local and not stream.servers.local
+    return is_outbound and behaviour.dialect.is_named and not behaviour.sweeps and behaviour.service != "dns"
 
 
 def _frame(parts: list[Columns]) -> pl.DataFrame:

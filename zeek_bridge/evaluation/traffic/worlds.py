@@ -1,12 +1,14 @@
-"""Ready-made worlds: a story to tell, a load to time, and a year to learn from."""
+"""Ready-made worlds: a story to tell, a load to time, a week to watch, and a year to learn from."""
 
 import math
+import random
 from dataclasses import dataclass, replace
 from typing import Any
 
 from zeek_bridge.evaluation.traffic import behaviours as do
 from zeek_bridge.evaluation.traffic.behaviours import Behaviour
-from zeek_bridge.evaluation.traffic.hosts import Hosts
+from zeek_bridge.evaluation.traffic.hosts import INTERNET, Hosts
+from zeek_bridge.evaluation.traffic.software import FAMILIES, Infection, infection_of, ordinary_programs
 from zeek_bridge.evaluation.traffic.streams import DAY, HOUR, Signature, Stream
 from zeek_bridge.evaluation.traffic.world import World
 
@@ -43,12 +45,16 @@ def _signature(number: int, attack: Behaviour, **reach: Any) -> Signature:
     return Signature(9000000 + number, f"SIM MALWARE {attack.name}", TROJAN, 1, **reach)
 
 
-def _everyday(users: Hosts, flows_per_day: float, ipv6_share: float) -> list[Stream]:
+def _everyday(
+    users: Hosts, flows_per_day: float, ipv6_share: float, *, details: bool = False
+) -> list[Stream]:
+    """With `details`, most of the look-ups are left for the world to add, before the connections."""
+    websites, added_lookups = (INTERNET, 20) if details else (WEBSITES, 0)
     mix = (
-        (30, do.WEB, users, WEBSITES),
-        (6, do.PLAIN_WEB, users, WEBSITES),
-        (6, do.QUIC, users, WEBSITES),
-        (30, do.DNS, users, RESOLVERS),
+        (30, do.WEB, users, websites),
+        (6, do.PLAIN_WEB, users, websites),
+        (6, do.QUIC, users, websites),
+        (30 - added_lookups, do.DNS, users, RESOLVERS),
         (3, do.NTP, users, PROVIDERS),
         (3, do.MAIL, users, PROVIDERS),
         (5, do.FILE_SHARE, users, SERVERS),
@@ -57,16 +63,23 @@ def _everyday(users: Hosts, flows_per_day: float, ipv6_share: float) -> list[Str
         (0.7, do.ADMIN_SSH, users, EXPOSED),
         (4, do.TELEMETRY, users, PROVIDERS),
         (3, do.STALE_CLIENT, users, SERVERS),
-        (1, do.SMTP, SERVERS, WEBSITES),
+        (1, do.SMTP, SERVERS, websites),
         (1.5, do.HEALTH_CHECK, MONITOR, SERVERS),
         (0.5, do.PING, MONITOR, SERVERS),
         (0.8, do.INVENTORY, MONITOR, EXPOSED),
         (2, do.WEB, STRANGERS, EXPOSED),
         (1, do.PLAIN_WEB, STRANGERS, EXPOSED),
     )
-    unit = flows_per_day / sum(weight for weight, *_ in mix)
+    unit = flows_per_day / (sum(weight for weight, *_ in mix) + added_lookups)
     return [
-        Stream(behaviour, clients, servers, weight * unit, ipv6_share=ipv6_share)
+        Stream(
+            behaviour,
+            clients,
+            servers,
+            weight * unit,
+            ipv6_share=ipv6_share,
+            asks_for=websites if behaviour is do.DNS else None,
+        )
         for weight, behaviour, clients, servers in mix
     ]
 
@@ -129,6 +142,7 @@ def busy(
     alerted: float = 0.01,
     ipv6_share: float = 0.05,
     long_histories: bool = False,
+    details: bool = False,
     scan: int = 0,
     storm: int = 0,
     start: float = START,
@@ -140,6 +154,7 @@ def busy(
     are three flows or more for each. On top of this come a `scan` of that many distinct addresses in the
     second quarter, and a `storm` of about that many alerts in the seventh tenth.
     A world that starts at another's `end` continues it, with the same hosts and attacks.
+    With `details`, there is about one row of the dns, ssl, http and x509 logs for each flow.
     """
     span = hours * HOUR
     per_day = flows * DAY / span
@@ -154,7 +169,7 @@ def busy(
             behaviour=replace(stream.behaviour, office_hours=False),
             clients=strangers if stream.clients == STRANGERS else stream.clients,
         )
-        for stream in _everyday(users, per_day * (1 - attacks), ipv6_share)
+        for stream in _everyday(users, per_day * (1 - attacks), ipv6_share, details=details)
     ]
     mix = (
         (do.SSH_GUESSING, strangers, EXPOSED),
@@ -190,7 +205,37 @@ def busy(
         step_s=span / steps,
         stats_interval_s=8,
         long_histories=long_histories,
+        resolvers=RESOLVERS if details else None,
     )
+
+
+@dataclass(frozen=True)
+class Site:
+    world: World
+    infections: list[Infection]
+
+
+def week(hosts: int = 500, flows_per_day: int = 5_000_000, *, days: float = 7, seed: int = 0) -> Site:
+    """An office with details, odd but harmless programs, and three infections of each family.
+
+    A family's first infection draws alerts. The other two come later, with other servers, and draw none.
+    """
+    users, end = Hosts("10.0.0.10", hosts, skew=1.3), START + days * DAY
+    draw, infections = random.Random(seed), []
+    victims = iter(draw.sample(users.addresses(), 3 * len(FAMILIES)))
+    for number, family in enumerate(FAMILIES.values(), 1):
+        signature = Signature(9000100 + number, f"SIM MALWARE {family.name} check-in", TROJAN, 1, limit_s=600)
+        for earliest, latest, signatures in ((0.2, 0.4, (signature,)), (0.5, 0.7, ()), (0.7, 0.9, ())):
+            since = START + draw.uniform(earliest, latest) * days * DAY
+            infection = infection_of(family, next(victims), since, since + DAY / 2, draw)
+            infections.append(replace(infection, signatures=signatures))
+    streams = (
+        *_everyday(users, flows_per_day, ipv6_share=0.1, details=True),
+        *ordinary_programs(20 + hosts // 5, users, START, end, seed),
+        *(stream for infection in infections for stream in infection.streams()),
+    )
+    step_s = min(DAY, DAY * CHUNK_ROWS / flows_per_day)
+    return Site(World(streams, START, end, seed, NOISE, step_s, resolvers=RESOLVERS), infections)
 
 
 def year(
