@@ -11,11 +11,12 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.logs.samples import detail_log
 from tests.service.worlds import small_world
 from zeek_bridge.cli.app import app
 from zeek_bridge.doctor import diagnosis, places, sample
 from zeek_bridge.evaluation.traffic import HOUR, START, append_eve, append_flows
-from zeek_bridge.logs.tail.heads import CONN
+from zeek_bridge.logs.tail.recognition import CONN
 from zeek_bridge.settings import Settings, load_settings
 
 NOW = START + 2 * HOUR
@@ -39,18 +40,29 @@ def write(tmp_path, world):
 
 
 def faults(settings, now=NOW):
-    """What is not well, less the warning that root gets."""
+    """What is not well, less the warnings for root and for a site that has only a conn log."""
     findings = [each for each in diagnosis.diagnose(settings, now) if each.level != "ok"]
     assert all(each.fix for each in findings)
     lines = [f"{each.level} {each.check}: {each.summary}. {each.fix}" for each in findings]
-    return "\n".join(line for line in lines if not line.startswith("warning permissions"))
+    return "\n".join(
+        line for line in lines if not line.startswith(("warning permissions", "warning details"))
+    )
 
 
 def test_sound_logs_pass_every_check_and_nothing_is_written(write, world):
     settings = write()
     assert faults(settings) == ""
     findings = {each.check: each for each in diagnosis.diagnose(settings, NOW)}
-    assert list(findings) == ["logs", "permissions", "formats", "clocks", "matching", "teaching", "disk"]
+    assert list(findings) == [
+        "logs",
+        "permissions",
+        "formats",
+        "details",
+        "clocks",
+        "matching",
+        "teaching",
+        "disk",
+    ]
     assert any("SIM " in line for line in findings["teaching"].details)
     assert not settings.state.exists()
 
@@ -94,11 +106,45 @@ def test_an_outage_is_noticed(write, world):
 
 
 def test_bad_lines_and_missing_fields_are_reported(write, world):
-    settings = write(flows=world.flows.with_columns(local_orig=pl.lit(None, pl.Boolean)))
+    settings = write(flows=world.flows.with_columns(history=pl.lit(None, pl.String)))
     with Path(settings.zeek[0]).open("a") as file:
         file.write("this is not a row of any conn log at all\n" * 200)
     assert "200 bad lines" in faults(settings)
-    assert "no flow has `local_orig`" in faults(settings)
+    assert "do not have the 22 fields" in faults(settings)
+    assert "no flow has `history`" in faults(settings)
+
+
+def details(settings):
+    return [each for each in diagnosis.diagnose(settings, NOW) if each.check == "details"]
+
+
+def test_each_missing_log_has_its_cost(write, tmp_path):
+    (tmp_path / "dns.log").write_bytes(detail_log("dns", 1))
+    found, *missing = details(write())
+    assert (found.level, "dns" in found.summary) == ("ok", True)
+    assert [each.summary.partition(", so ")[0] for each in missing] == [
+        f"found no {log} log" for log in ("ssl", "http", "x509")
+    ]
+
+
+def test_without_zeek_the_event_types_to_switch_on_are_named(write, world, tmp_path):
+    settings = write().model_copy(update={"zeek": []})
+    assert [(each.level, each.fix.split("`")[1]) for each in details(settings)] == [
+        ("problem", "flow"),
+        *(("warning", event_type) for event_type in ("dns", "tls", "http")),
+    ]
+    append_eve(tmp_path / "eve.json", world.alerts.clear(), world.activity.clear(), world.flows)
+    assert details(settings)[0].level == "ok"
+    assert "problem" not in faults(settings)
+
+
+def test_each_sensor_is_checked_by_its_own_logs(write, tmp_path):
+    good = write()
+    zeek = [f"{good.zeek[0]}?sensor=a", f"{tmp_path}/no/conn.log?sensor=b"]
+    found = faults(
+        Settings(zeek=zeek, eve=[f"{good.eve[0]}?sensor={name}" for name in "ab"], state=good.state)
+    )
+    assert found.startswith("problem logs: b: there is no file")
 
 
 def test_swapped_missing_and_empty_logs_are_problems(write, tmp_path):
@@ -157,7 +203,7 @@ def test_the_path_that_is_closed_is_named_with_a_command_that_opens_it(write, cl
 def test_only_the_end_of_a_long_log_is_read(tmp_path, world, monkeypatch, name, format):
     monkeypatch.setattr(sample, "SAMPLE_BYTES", 20_000)
     append_flows(tmp_path / name, world.flows, format)
-    taken = sample.read_sample(CONN, [str(tmp_path / name)], [])
+    taken = sample.read_sample(CONN, [str(tmp_path / name)])
     batch = diagnosis.ConnParser().parse(*taken.blocks[0])
     assert 19_000 < taken.text_bytes <= 20_000
     assert batch.bad_lines == 0

@@ -1,7 +1,23 @@
 """Small logs of our own making. A record's number is in its uid or signature id, and sets its time."""
 
+import bz2
+import gzip
 import json
+import lzma
 from datetime import UTC, datetime
+from functools import partial
+
+import lz4.frame
+
+from zeek_bridge.logs.tail.content import zstd
+
+PACKERS = {
+    "gz": partial(gzip.compress, compresslevel=1),
+    "zst": zstd.compress,
+    "xz": partial(lzma.compress, preset=0),
+    "bz2": partial(bz2.compress, compresslevel=1),
+    "lz4": lz4.frame.compress,
+}
 
 START = 1_700_000_000
 

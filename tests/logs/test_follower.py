@@ -16,7 +16,7 @@ from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.logs.sources import eve_logs
 from zeek_bridge.logs.tail import catalogue, copies, discovery
 from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.heads import CONN, EVE
+from zeek_bridge.logs.tail.recognition import CONN, EVE
 
 CLOSE = b"#close\t2023-11-14-23-00-00\n"
 

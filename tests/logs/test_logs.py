@@ -9,12 +9,13 @@ import sys
 import pytest
 
 from tests.logs.reading import Reader, append
-from tests.logs.samples import alert, alerts, flow, header, line, rows, tsv
+from tests.logs.samples import alert, alerts, detail_log, flow, header, line, rows, tsv
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.sources import MAX_BLOCKS, conn_logs, eve_logs
 from zeek_bridge.logs.tail.blocks import BLOCK_BYTES
 
-DNS_LOG = header(["ts", "uid", "query"], "dns") + b"1700000000.5\tC1\texample.org\n"
+FAST = "it is a fast log, which lacks too much; switch on eve-log in suricata.yaml"
+DNS_LOG = detail_log("dns", 1)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_a_damaged_archive_is_one_gap(tmp_path, damage):
 
 def test_an_archive_damaged_from_its_start_is_named(tmp_path, caplog):
     archive = append(tmp_path / "a.gz", gzip.compress(tsv(1))[:10] + b"\xff" * 100)
-    with pytest.raises(UserError, match="gzip data is damaged"):
+    with pytest.raises(UserError, match="packed data is damaged"):
         Reader(archive, follow=False)
     append(tmp_path / "b", tsv(2))
     assert Reader(tmp_path, follow=False).numbers() == [2]
@@ -146,7 +147,7 @@ def test_an_empty_log_is_no_error(tmp_path, text):
         (conn_logs, alerts(1), "is not a Zeek conn log"),
         (conn_logs, rows(1), "is not a Zeek conn log: it has no #fields header"),
         (eve_logs, tsv(1), "is not a Suricata EVE log: its header says 'conn'"),
-        (eve_logs, b"11/14/2023-22:13:20 [**] [1:1:1] Example [**]\n", "is not a Suricata EVE log"),
+        (eve_logs, b"11/14/2023-22:13:20 [**] [1:1:1] Example [**]\n", f"is not a Suricata EVE log: {FAST}"),
     ],
 )
 def test_a_log_of_another_kind_is_refused(tmp_path, open_logs, text, message, follow):

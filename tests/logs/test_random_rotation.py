@@ -17,7 +17,7 @@ import pytest
 from tests.logs.reading import Reader, append
 from tests.logs.samples import alerts, header, rows
 from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.heads import CONN, EVE
+from zeek_bridge.logs.tail.recognition import CONN, EVE
 
 STEPS = 60
 

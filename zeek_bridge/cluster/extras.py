@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from zeek_bridge.errors import UserError
+from zeek_bridge.errors import UserError, install_hint
 
 MODULES = {
     "kafka": ("confluent_kafka",),
@@ -13,4 +13,4 @@ MODULES = {
 
 def require(*extras: str) -> None:
     if missing := [extra for extra in extras if not all(map(find_spec, MODULES[extra]))]:
-        raise UserError(f"this needs more packages: pip install 'zeek-bridge[{','.join(missing)}]'")
+        raise UserError(f"this needs more packages: {install_hint(*missing)}")

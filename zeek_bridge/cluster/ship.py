@@ -18,7 +18,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
 from zeek_bridge.logs.schema import Positions
 from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.heads import CONN, EVE, Kind
+from zeek_bridge.logs.tail.recognition import CONN, EVE, Kind
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.positions import PositionTable

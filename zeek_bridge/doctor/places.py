@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zeek_bridge.doctor.access import first_barrier
+from zeek_bridge.logs.tail import recognition
 from zeek_bridge.logs.tail.discovery import Discovery, fixed_folder
-from zeek_bridge.logs.tail.heads import CONN, EVE, Kind
+from zeek_bridge.logs.tail.recognition import Kind
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,17 @@ class Sensor:
 ZEEK = Sensor(
     "Zeek",
     "zeek",
-    CONN,
+    recognition.ZEEK,
     (
         "/opt/zeek/logs/current/conn.log",
         "/usr/local/zeek/logs/current/conn.log",
+        "/opt/zeek/var/spool/zeek/logger-*/conn.log",  # From Zeek 8.1, under systemd.
+        "/usr/local/zeek/var/spool/zeek/logger-*/conn.log",
         "/var/log/zeek/current/conn.log",
         "/var/log/zeek/conn.log",
         "/nsm/zeek/logs/current/conn.log",  # Security Onion.
-        "/zeek/live/spool/logger-*/conn*.log",  # Malcolm, in a container and on its host.
-        "~/Malcolm/zeek-logs/live/spool/logger-*/conn*.log",
+        "/zeek/live/spool/logger-*/conn.log",  # Malcolm, in a container and on its host.
+        "~/Malcolm/zeek-logs/live/spool/logger-*/conn.log",
         "/var/corelight/logs",
         "conn.log",
     ),
@@ -37,7 +40,7 @@ ZEEK = Sensor(
 SURICATA = Sensor(
     "Suricata",
     "eve",
-    EVE,
+    recognition.EVE,
     (
         "/var/log/suricata/eve.json",
         "/usr/local/var/log/suricata/eve.json",

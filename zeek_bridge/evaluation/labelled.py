@@ -18,7 +18,7 @@ from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.lines import split_lines
 from zeek_bridge.logs.schema import ICMP, ICMP6, TCP
 from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.heads import CONN
+from zeek_bridge.logs.tail.recognition import CONN
 
 TRAINING_SHARE = 0.7
 HELD_OUT_AT = START + 100 * DAY  # Late enough for every label of the training part to have fallen due.
@@ -31,6 +31,7 @@ _NETFLOW_NUMBERS = (
     "CLIENT_TCP_FLAGS", "SERVER_TCP_FLAGS", "DURATION_IN", "DURATION_OUT", "ICMP_TYPE",
 )  # fmt: skip
 _NETFLOW_TEXTS = ("IPV4_SRC_ADDR", "IPV4_DST_ADDR", "LABEL", "ATTACK")
+_STAND_INS = {"IPV4_SRC_ADDR": "192.0.2.1", "IPV4_DST_ADDR": "192.0.2.2", "ATTACK": "-"}
 _FIN, _SYN, _RST, _PSH, _ACK = 1, 2, 4, 8, 16
 # nDPI's protocol numbers, as Zeek names the services.
 _SERVICES = {1: "ftp", 3: "smtp", 5: "dns", 7: "http", 9: "ntp", 41: "smb", 88: "rdp", 91: "ssl", 92: "ssh"}
@@ -59,6 +60,11 @@ def read_netflow(path: Path) -> Labelled:
     """A NetFlow v2 CSV file, plain or gzip. It has no times, so every flow starts at 0."""
     try:
         table = pl.scan_csv(path, infer_schema=False, glob=False).rename(lambda name: name.strip().upper())
+        # Some published copies leave the addresses out, and some the kind of attack.
+        stand_ins = {
+            name: pl.lit(text) for name, text in _STAND_INS.items() if name not in table.collect_schema()
+        }
+        table = table.with_columns(**stand_ins)
         if missing := sorted({*_NETFLOW_NUMBERS, *_NETFLOW_TEXTS} - set(table.collect_schema())):
             raise UserError(f"{path} is not NetFlow v2 CSV: it has no {', '.join(missing[:3])}")
         numbers = pl.col(_NETFLOW_NUMBERS).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)

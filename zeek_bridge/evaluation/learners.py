@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from zeek_bridge.errors import UserError
+from zeek_bridge.errors import UserError, install_hint
 from zeek_bridge.evaluation.contenders import Entry
 from zeek_bridge.evaluation.sources import Step
 from zeek_bridge.evaluation.tally import HOUR_S, UNJUDGED, is_scored
@@ -79,7 +79,7 @@ class PlainLearners:
 
     def __init__(self, period_s: float, delay_s: float, flows: int, seed: int) -> None:
         if not find_spec("sklearn"):
-            raise UserError("the paper's baselines need scikit-learn: install zeek-bridge[baselines]")
+            raise UserError(f"the paper's baselines need scikit-learn: {install_hint('baselines')}")
         self._period_s, self._delay_s, self._seed = period_s, delay_s, seed
         self._judged_share = min(1.0, MAX_JUDGED / max(flows, 1))
         kinds: list[Callable[[int], Trio]] = [BatchTrio, StreamTrio]

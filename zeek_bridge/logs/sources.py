@@ -1,5 +1,6 @@
 """Log files as sources of batches."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 import polars as pl
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.logs.complaints import log
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.logs.parse.eve_flows import EveFlowParser
@@ -17,7 +19,7 @@ from zeek_bridge.logs.schema import B_co, Batch, EveBatch, FlowBatch, Positions,
 from zeek_bridge.logs.tail.blocks import Block
 from zeek_bridge.logs.tail.discovery import by_sensor
 from zeek_bridge.logs.tail.follower import Follower, RawBatch
-from zeek_bridge.logs.tail.heads import CONN, EVE, ZEEK
+from zeek_bridge.logs.tail.recognition import CONN, EVE, ZEEK
 
 B = TypeVar("B", bound=Batch)
 
@@ -26,6 +28,12 @@ FLOWS_PER_BATCH, ALERTS_PER_BATCH = 140_000, 10_000
 MAX_BLOCKS = 3
 DETAIL_BLOCKS = 6  # In one batch.
 DETAILS_AHEAD_S = 60  # Rows are stamped when a request begins and written when it ends, so not in order.
+
+NO_CONN_RECORDS = "None has the fields of Zeek's conn log, such as id.orig_h and conn_state"
+NO_EVENTS = "None has the fields of Suricata's events, such as timestamp and event_type"
+NO_FLOW_EVENTS = "Without --zeek, flows come from EVE: add `flow` to the types of eve-log in suricata.yaml"
+_PATIENCE_LINES = 1000  # A live log may only just have begun.
+_DATA_LINE = re.compile(rb"^[^#\s]", re.MULTILINE)
 _OUTLIERS, _DAY_S = 4, 86_400
 
 
@@ -43,7 +51,9 @@ def conn_logs(
     def opened(name: str, paths: list[str]) -> Source[FlowBatch]:
         follower = Follower(ZEEK if details else CONN, paths, positions, follow=follow, sensor=name)
         parser = ConnParser(name)
-        return _WithDetails(follower, lambda blocks: parser.parse(*chain.from_iterable(blocks)), _flow_share)
+        return _WithDetails(
+            follower, lambda blocks: parser.parse(*chain.from_iterable(blocks)), _flow_share, NO_CONN_RECORDS
+        )
 
     return _each_sensor(patterns, sensor, opened)
 
@@ -57,8 +67,9 @@ def eve_logs(
         follower, parser = Follower(EVE, paths, positions, follow=follow, sensor=name), EveParser(name)
         return _Parsed(
             follower,
-            lambda blocks: parser.parse(*map(_standing_alone, blocks)),
+            lambda blocks: parser.parse(*map(bytes, blocks)),
             lambda batch: len(batch.alerts) / ALERTS_PER_BATCH,
+            NO_EVENTS,
         )
 
     return _each_sensor(patterns, sensor, opened)
@@ -71,7 +82,9 @@ def eve_flow_logs(
 
     def opened(name: str, paths: list[str]) -> Source[FlowBatch]:
         follower, parser = Follower(EVE, paths, positions, follow=follow, sensor=name), EveFlowParser(name)
-        return _Parsed(follower, lambda blocks: parser.parse(*map(_standing_alone, blocks)), _flow_share)
+        return _Parsed(
+            follower, lambda blocks: parser.parse(*map(bytes, blocks)), _flow_share, NO_FLOW_EVENTS
+        )
 
     return _each_sensor(patterns, sensor, opened)
 
@@ -144,28 +157,37 @@ def _each_sensor(
     return InTurn(sources)
 
 
-def _standing_alone(block: Block) -> bytes:
-    return block.header + block.lines if b"#fields" in block.header else block.lines
-
-
 def _flow_share(batch: FlowBatch) -> float:
     return len(batch.flows) / FLOWS_PER_BATCH
 
 
 class _Parsed(Generic[B]):
     def __init__(
-        self, follower: Follower, parse: Callable[[list[Block]], B], fullness: Callable[[B], float]
+        self,
+        follower: Follower,
+        parse: Callable[[list[Block]], B],
+        fullness: Callable[[B], float],
+        if_barren: str,
     ) -> None:
         self._follower = follower
         self._parse = parse
         self._fullness = fullness
         self._blocks = 1
+        self._if_barren = if_barren  # A warning, until it is given or a record comes.
+        self._barren_lines = 0
 
     def read(self) -> B | None:
         if (raw := self._follower.read(self._blocks, companions=False)) is None:
+            if self._if_barren and self._barren_lines >= (_PATIENCE_LINES if self._follower.follow else 1):
+                log.warning("Found no records in %d line(s). %s", self._barren_lines, self._if_barren)
+                self._if_barren = ""
             return None
         batch = self._parsed(raw)
         fullness = self._fullness(batch)
+        if fullness or batch.bad_lines or (isinstance(batch, EveBatch) and len(batch.activity)):
+            self._if_barren = ""
+        elif self._if_barren:
+            self._barren_lines += sum(len(_DATA_LINE.findall(block.lines)) for block in raw.blocks)
         self._blocks = min(max(int(self._blocks / fullness), 1), MAX_BLOCKS) if fullness else MAX_BLOCKS
         return batch
 

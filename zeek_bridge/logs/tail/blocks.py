@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from zeek_bridge.logs.parse.header import Header
+from zeek_bridge.logs.parse.lines import with_tabs
 from zeek_bridge.logs.tail.bookmarks import Bookmark
 from zeek_bridge.logs.tail.content import Content
 from zeek_bridge.logs.tail.heads import SAMPLE_BYTES, Head, typical_time
@@ -21,6 +22,10 @@ class Block(NamedTuple):
 
     header: bytes  # The TSV header in force at the first line. For JSON, one line that cancels any header.
     lines: bytes
+
+    def __bytes__(self) -> bytes:
+        """The lines, after their header if they need one."""
+        return self.header + self.lines if b"#fields" in self.header else self.lines
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def next_cut(content: Content, head: Head, mark: Bookmark, size: int, *, finishe
 
     `finished` says that the log will not grow, so that a last line without a newline is all there will be.
     """
-    known = min(mark.offset, CHECKED_BYTES)
+    content, known = head.lines_of(content), min(mark.offset, CHECKED_BYTES)
     for attempt in (size, max(size, MAX_LINE_BYTES)):
         available = content.window(mark.offset - known, known + attempt) - known
         if available < 0:
@@ -64,7 +69,7 @@ def next_cut(content: Content, head: Head, mark: Bookmark, size: int, *, finishe
     if not end and not (available and finished):
         return Cut(mark, at_end=True)
 
-    header = Header().after(mark.header.encode("latin-1")) if mark.header else head.header
+    header = mark.header_in_force() or head.header
     lines = content.read(mark.offset, end or available)
     if not end:
         if not _is_whole(lines, header, head):  # The bookmark stays before it, in case the log does grow.
@@ -75,7 +80,9 @@ def next_cut(content: Content, head: Head, mark: Bookmark, size: int, *, finishe
     bookmark = advanced(
         end,
         time=typical_time(lines[-SAMPLE_BYTES:].partition(b"\n")[2]) or mark.time or head.time,
-        header="" if last_header == head.header else bytes(last_header).decode("latin-1"),
+        header=""
+        if last_header == head.header and not head.is_headless
+        else bytes(last_header).decode("latin-1"),
     )
     return Cut(bookmark, Block(bytes(header), lines), at_end)
 
@@ -98,7 +105,8 @@ def _is_whole(line: bytes, header: Header, head: Head) -> bool:
     if head.record_start != b"\n" or line.startswith(b"#") or not line.strip(b" \t\r\0]"):
         return True  # The parser is the judge of these.
     if header.fields:
-        return line.count(header.separator) == len(header.fields) - 1 and not line.endswith(header.separator)
+        cells = with_tabs(line, header.separator).split(b"\t")
+        return len(cells) == len(header.fields) and bool(cells[-1] or not header.empty_field)
     try:
         json.loads(line if line.startswith(b"[{") else line[line.find(b"{") :].rstrip(b"]"))
     except (ValueError, RecursionError):

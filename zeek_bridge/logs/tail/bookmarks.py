@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from zeek_bridge.errors import UserError
+from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.schema import Positions
 
 FORMAT = 1
 MAX_BOOKMARKS = 50_000
-_FORGOTTEN = "forgotten"
+_FORGOTTEN, _HEADERS = "forgotten", "headers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,11 @@ class Bookmark:
     skipping: bool = False  # Whether `offset` is inside a line that is too long.
     torn: bool = False  # Whether the unfinished line at `offset` has been counted as bad.
     unfinished: bool = False  # Whether more was to come, so that losing the log leaves a gap.
-    archive_bytes: int = 0  # The size of a gzip copy that has nothing more to give.
+    archive_bytes: int = 0  # The size of a packed copy that has nothing more to give.
+    is_twin: bool = False  # Whether its records are read from another log, in another format.
+
+    def header_in_force(self) -> Header | None:
+        return Header().after(self.header.encode("latin-1")) if self.header else None
 
 
 _BLANK = asdict(Bookmark())
@@ -42,6 +47,7 @@ class Bookmarks:
         if any(value.pop("format") > FORMAT for value in stored.values()):
             raise UserError("the log positions in this state were written by a newer zeek-bridge")
         self._forgotten: list[float] = stored.pop(_FORGOTTEN, {}).get("times", [])
+        self._headers: dict[str, str] = stored.pop(_HEADERS, {})
         self.by_log = {log: Bookmark(**value) for log, value in stored.items()}
 
     def get(self, log: str) -> Bookmark:
@@ -51,6 +57,16 @@ class Bookmarks:
         if bookmark != self.get(log):
             self.by_log[log] = bookmark
             self._store(log, {key: value for key, value in asdict(bookmark).items() if value != _BLANK[key]})
+
+    def headers(self) -> dict[str, Header]:
+        """Those given to `keep_headers`."""
+        return {name: Header().after(text.encode("latin-1")) for name, text in self._headers.items()}
+
+    def keep_headers(self, headers: Mapping[str, Header]) -> None:
+        texts = {name: bytes(header).decode("latin-1") for name, header in headers.items()}
+        if texts != self._headers:
+            self._headers = texts
+            self._store(_HEADERS, texts)
 
     def was_forgotten(self, log: str, time: float) -> bool:
         """Whether a log dates from the period whose bookmarks were evicted, and so counts as read."""

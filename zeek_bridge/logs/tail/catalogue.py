@@ -3,24 +3,37 @@
 import errno
 import heapq
 import os
+import re
 import stat
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.tail.copies import Copy, Replaced
 from zeek_bridge.logs.tail.discovery import Discovery
-from zeek_bridge.logs.tail.heads import Kind
+from zeek_bridge.logs.tail.heads import BACKWARDS, Head
+from zeek_bridge.logs.tail.recognition import Kind, is_headless
 
 SWEEP_S = 30  # How often every file is looked at. In between, only the active ones are.
 ACTIVE_FILES = 128
 MAX_OPEN_FILES = 128
+MAX_HEADERS = 64
+MAX_OBSTACLES = 10
 
 
 class Catalogue:
-    def __init__(self, kind: Kind, patterns: Sequence[str], *, follow: bool) -> None:
+    def __init__(
+        self, kind: Kind, patterns: Sequence[str], headers: dict[str, Header], *, follow: bool
+    ) -> None:
+        self.headers = headers  # The latest of each name and width, for files that have lost theirs.
+        self._header_times: dict[str, float] = {}
+        self._has_all_headers = self._saw_every_file = False
+        self._headless: list[Copy] = []
+        self.obstacles: dict[str, str] = {}  # The first few files that were passed over, each with the cause.
         self._kind = kind
         self._follow = follow
         self._discovery = Discovery(patterns, kind.other_names, follow=follow, siblings=kind.siblings)
@@ -50,6 +63,13 @@ class Catalogue:
             self.sweep()
         return stale
 
+    def copies(self) -> list[Copy]:
+        return [copy for copy in self._copies.values() if copy.log]
+
+    def is_complete(self) -> bool:
+        """Whether the last sweep could look everywhere, so that a log that it missed is really gone."""
+        return self._saw_every_file and self._discovery.saw_every_folder
+
     def is_current(self) -> bool:
         """False from when a file is found to have moved or been replaced until the next sweep."""
         return not self._stale
@@ -57,10 +77,14 @@ class Catalogue:
     def sweep(self) -> None:
         self._stale, self._next_sweep = False, time.monotonic() + SWEEP_S
         known, self._copies = self._copies, {_inode(copy.status): copy for copy in self._open}
+        self._has_all_headers, self._headless, self._saw_every_file = False, [], True
         found = {
             pattern: [copy for path in paths if (copy := self._examine(path, known))]
             for pattern, paths in self._discovery.find().items()
         }
+        self._has_all_headers = True
+        for copy in self._headless:
+            self._examine(copy.path, known)
         if self._starting:
             self._require_logs(found)
         self.changed &= set(self._copies.values())
@@ -104,7 +128,10 @@ class Catalogue:
             if not self._follow and not any(
                 (copy.is_wanted and has_flows) or not copy.status.st_size for copy in copies
             ):
-                raise UserError(f"found no {self._kind.description} in {pattern}")
+                causes = [
+                    f"; {path!a} is passed over, since {cause}" for path, cause in self.obstacles.items()
+                ]
+                raise UserError(f"found no {self._kind.description} in {pattern}{''.join(causes[:1])}")
 
     def _refresh(self, copy: Copy) -> None:
         version = copy.version
@@ -132,6 +159,7 @@ class Catalogue:
         except (FileNotFoundError, Replaced):
             return None
         except OSError as error:
+            self._saw_every_file = False
             self._unreadable(path, error)
             return None
         self._copies[_inode(status)] = copy
@@ -143,29 +171,62 @@ class Catalogue:
         is_named = copy.path in self._named
         text = copy.identify(finished=not self._follow, thorough=is_named)
         header = copy.head.header if copy.head else Header().after(text[: text.rfind(b"\n") + 1])
-        copy.is_wanted = self._kind.shows_in(text, header) or (is_named and self._kind.may_follow(text))
-        copy.is_companion = not copy.is_wanted and self._kind.is_companion(text, header)
-        copy.is_wanted |= copy.is_companion
+        if copy.head and is_headless(text, header):
+            if not self._has_all_headers:
+                self._headless.append(copy)
+                return
+            header = self._earlier_header(copy.path, text) or header
+            copy.head = replace(copy.head, header=header, is_headless=True)
+        copy.name = self._kind.recognise(text, header, is_named=is_named)
+        copy.is_wanted, copy.is_companion = bool(copy.name), copy.name in self._kind.companions
         if copy.is_wanted and copy.head:
             copy.log = copy.head.fingerprint
+            self._note(copy, copy.head)
             return
         copy.checked_version = copy.version
         if copy.is_damaged:
-            self._unreadable(copy.path, OSError(errno.EIO, "its gzip data is damaged"))
+            self._unreadable(copy.path, OSError(errno.EIO, "its packed data is damaged"))
         elif is_named and not copy.is_wanted:
             if not copy.head and self._kind.is_only_begun(text, header, growing=self._follow):
                 copy.is_wanted = True
             elif self._starting:
                 raise UserError(self._kind.refusal(self._named[copy.path], text, header))
             else:
-                self._complaints.warn(
-                    f"Passing over a file that is not a {self._kind.description}", copy.path
+                self._pass_over(
+                    copy, self._kind.obstacle(text, header) or f"it is not a {self._kind.description}"
                 )
+        elif not copy.is_wanted and (obstacle := self._kind.obstacle(text, header)):
+            self._pass_over(copy, obstacle)
+
+    def _note(self, copy: Copy, head: Head) -> None:
+        if head.runs_backwards and not copy.is_companion:
+            self._complaints.warn(f"Reading a log although {BACKWARDS}", copy.path)
+        key = _header_key(copy.path, len(head.header.fields))
+        is_newest = head.time >= self._header_times.get(key, 0)
+        has_room = key in self.headers or len(self.headers) < MAX_HEADERS
+        if head.header.fields and not head.is_headless and is_newest and has_room:
+            self.headers[key], self._header_times[key] = head.header, head.time
+
+    def _earlier_header(self, path: str, text: bytes) -> Header | None:
+        """After `copytruncate`, Zeek writes rows and no header. An earlier log of the name had it."""
+        widths = (row.count(b"\t") + 1 for row in text.split(b"\n", 2)[:2])
+        return next(filter(None, (self.headers.get(_header_key(path, width)) for width in widths)), None)
+
+    def _pass_over(self, copy: Copy, cause: str) -> None:
+        if len(self.obstacles) < MAX_OBSTACLES:
+            self.obstacles[copy.path] = cause
+        self._complaints.warn(f"Passing over a file, since {cause}", copy.path)
 
     def _unreadable(self, path: str, error: OSError) -> None:
-        if self._starting and path in self._named:
+        is_folder_closed = not self._discovery.saw_every_folder
+        if self._starting and path in self._named and not (self._follow and is_folder_closed):
             raise UserError(f"cannot read {self._named[path]}: {error.strerror}") from error
         self._complaints.warn(f"Cannot read a file ({error.strerror})", path)
+
+
+def _header_key(path: str, width: int) -> str:
+    """`conn.log` and its rotated forms share the letters before the first dot or digit."""
+    return f"{re.split(r'[.0-9]', Path(path).name)[0].rstrip('_-')[:32]}/{width}"
 
 
 def _inode(status: os.stat_result) -> tuple[int, int]:

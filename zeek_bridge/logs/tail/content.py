@@ -1,24 +1,81 @@
-"""The text of a log, read by offset, whether it is a plain file, a gzip file or a pipe."""
+"""The text of a log, read by offset, whether it is a plain file, a packed file or a pipe."""
 
+import bz2
+import lzma
 import os
+import re
 import select
+import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from isal import isal_zlib
+import lz4.frame
+from isal import igzip_lib
 
-GZIP_MAGIC = b"\x1f\x8b"
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 CHUNK_BYTES = 1 << 20
 
-# Logs pack 5 to 50 times, one line repeated about 300 times, and gzip can reach 1,032.
+# Logs pack 5 to 100 times. One line repeated packs about 300 times with gzip, and far more with the others.
 MAX_EXPANSION = 500
 EXPANSION_ALLOWANCE_BYTES = 32 << 20
+MAX_DICTIONARY_BYTES = 1 << 27  # An archive says how much memory it needs. `xz -9` asks for half of this.
+
+
+class Packing(NamedTuple):
+    name: str
+    suffix: str
+    magic: re.Pattern[bytes]
+    unpacker: Callable[[], Any]  # Each has the interface of `bz2.BZ2Decompressor`.
+    error: type[Exception]
+
+
+PACKINGS = (
+    Packing(
+        "gzip",
+        "gz",
+        re.compile(rb"\x1f\x8b"),
+        lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
+        igzip_lib.IsalError,
+    ),
+    Packing(
+        "zstd",
+        "zst",
+        re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # pzstd starts with a frame to skip.
+        lambda: zstd.ZstdDecompressor(
+            options={zstd.DecompressionParameter.window_log_max: MAX_DICTIONARY_BYTES.bit_length() - 1}
+        ),
+        zstd.ZstdError,
+    ),
+    Packing(
+        "xz",
+        "xz",
+        re.compile(rb"\xfd7zXZ\0"),
+        lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_DICTIONARY_BYTES),
+        lzma.LZMAError,
+    ),
+    Packing("bzip2", "bz2", re.compile(rb"BZh[1-9]"), bz2.BZ2Decompressor, OSError),
+    Packing("lz4", "lz4", re.compile(rb"\x04\x22\x4d\x18"), lz4.frame.LZ4FrameDecompressor, RuntimeError),
+)
+
+
+def packing_of(start: bytes) -> Packing | None:
+    return next((packing for packing in PACKINGS if packing.magic.match(start)), None)
 
 
 class Content(Protocol):
-    complete: bool  # Whether a read has reached an end that the format itself marks.
-    damage: str  # Why no more can be read, if that is so.
+    @property
+    def complete(self) -> bool:
+        """Whether a read has reached an end that the format itself marks."""
+
+    @property
+    def damage(self) -> str:
+        """Why no more can be read, if that is so."""
 
     def window(self, offset: int, size: int) -> int:
         """Makes up to `size` bytes readable, and says how many there are. Windows never move back."""
@@ -30,7 +87,8 @@ class Content(Protocol):
 
 
 def content_of(descriptor: int) -> Content:
-    return Gzip(descriptor) if os.pread(descriptor, 2, 0) == GZIP_MAGIC else Plain(descriptor)
+    packing = packing_of(os.pread(descriptor, 8, 0))
+    return Packed(descriptor, packing) if packing else Plain(descriptor)
 
 
 class Plain:
@@ -89,34 +147,41 @@ class _Sequential:
         raise NotImplementedError
 
 
-class Gzip(_Sequential):
-    """A gzip file of any number of members, which may still be growing."""
+class Packed(_Sequential):
+    """A packed file of any number of members, which may still be growing."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, packing: Packing) -> None:
         super().__init__(descriptor)
-        self._member = isal_zlib.decompressobj(wbits=31)
+        self._packing = packing
+        self._member = packing.unpacker()
         self._consumed = 0
+        self._may_have_more = False  # Whether the last call stopped at its limit.
 
     def _fetch(self, size: int) -> bytes:
         while not self.damage:
-            packed = os.pread(self._descriptor, size // 8 + 1024, self._consumed)
-            self.complete = self._member.eof and not packed.startswith(GZIP_MAGIC[:1])
-            if self.complete:
+            if self._member.eof and not self._next_member():
                 break
-            if self._member.eof:
-                self._member = isal_zlib.decompressobj(wbits=31)
+            is_hungry = self._member.needs_input or not self._may_have_more
+            packed = os.pread(self._descriptor, size // 8 + 1024, self._consumed) if is_hungry else b""
             try:
-                text = self._member.decompress(packed, size)
-            except isal_zlib.error:  # type: ignore[misc]
+                text: bytes = self._member.decompress(packed, size)
+            except self._packing.error:
                 self.damage = "it is corrupt"
                 break
-            left_over = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            self._consumed += len(packed) - len(left_over)
+            self._consumed += len(packed) - (len(self._member.unused_data or b"") if self._member.eof else 0)
+            self._may_have_more = bool(text)
             if self._fetched > EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * self._consumed:
                 self.damage = f"it unpacks to over {MAX_EXPANSION} times its size"
-            elif text or not packed:
+            elif text or (is_hungry and not packed and not self._member.eof):
                 return text
         return b""
+
+    def _next_member(self) -> bool:
+        """Padding may follow the last. Anything else must be a member, or it will show as damage."""
+        self.complete = not os.pread(self._descriptor, 1, self._consumed).strip(b"\0 \r\n")
+        if not self.complete:
+            self._member = self._packing.unpacker()
+        return not self.complete
 
     def unread_bytes(self, offset: int, file_bytes: int) -> int:
         return file_bytes * self._fetched // max(1, self._consumed) - offset
@@ -136,3 +201,22 @@ class Pipe(_Sequential):
 
     def unread_bytes(self, offset: int, file_bytes: int) -> int:
         return self._fetched - offset
+
+
+class WithLineFeeds:
+    """Text whose lines end in a carriage return alone, as some spreadsheets save it."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self.window, self.unread_bytes = content.window, content.unread_bytes
+
+    @property
+    def complete(self) -> bool:
+        return self._content.complete
+
+    @property
+    def damage(self) -> str:
+        return self._content.damage
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._content.read(offset, size).replace(b"\r", b"\n")

@@ -3,7 +3,7 @@
 import os
 import time
 
-from zeek_bridge.logs.tail.content import Content, Gzip, Plain, content_of
+from zeek_bridge.logs.tail.content import Content, Packed, Plain, content_of
 from zeek_bridge.logs.tail.heads import Head, read_head
 
 QUIET_S = 300  # A file that has not changed for this long is taken to be finished, until it does change.
@@ -24,7 +24,8 @@ class Copy:
         self.head: Head | None = None
         self.log = ""  # The identity of its log, if that is of the kind wanted.
         self.is_wanted = False  # Whether it is of that kind, even if it has no record yet.
-        self.is_companion = False  # Whether it is a log that accompanies that kind, as dns does conn.
+        self.name = ""  # That of the kind, or of a log that accompanies it, as dns does conn.
+        self.is_companion = False
         self.is_packed = False
         self.is_damaged = False
         self.content: Content | None = None
@@ -44,7 +45,7 @@ class Copy:
         """Reads the head, and returns the text that it came from."""
         try:
             content = self._open()
-            self.is_packed = isinstance(content, Gzip)
+            self.is_packed = isinstance(content, Packed)
             start = content.start if isinstance(content, Plain) else 0
             before = self._first_bytes(start, _WITNESS_BYTES)
             text, self.head = read_head(content, finished=finished, thorough=thorough)

@@ -15,6 +15,7 @@ from urllib.parse import unquote
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
+from zeek_bridge.logs.tail.content import PACKINGS
 
 STDIN = "-"
 ACTIVE_FOLDERS = 32  # How many of the most recently changed folders each poll looks at.
@@ -24,6 +25,7 @@ MTIME_RESOLUTION_NS = 2_000_000_000  # A folder can change again this soon and k
 _SENSOR = "?sensor="
 _TWIN_PREFIX = "json_streaming_"  # That package writes every record a second time, beside the usual log.
 _DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+_PACKED = rf"(?:\.(?:{'|'.join(packing.suffix for packing in PACKINGS)}))?$"
 _ANY_NAME = re.compile("")
 
 
@@ -49,7 +51,7 @@ def fixed_folder(pattern: str) -> Path:
     path = Path(pattern).expanduser()
     if is_glob(pattern):
         return Path(*takewhile(lambda part: not is_glob(part), path.parent.parts))
-    return path if path.is_dir() else path.parent
+    return path if _is_folder(path) else path.parent
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class _Listing:
     settled: bool
     files: dict[str, int]  # Names and inodes.
     folders: frozenset[str]
+    is_barred: bool = False
 
 
 class Discovery:
@@ -78,24 +81,30 @@ class Discovery:
         self._listings: dict[str, _Listing] = {}
         self._visited: dict[str, _Listing] = {}
         self._active: list[str] = []
+        self.saw_every_folder = True
         self._twinned: set[str] = set()
         self._complaints = Complaints()
         self._patterns = {Path(pattern).expanduser().absolute(): pattern for pattern in patterns}
         for path, pattern in self._patterns.items():
-            if follow and not os.path.lexists(folder := fixed_folder(pattern)):
+            if follow and _is_absent(folder := fixed_folder(pattern)):
                 raise UserError(f"cannot follow {pattern}: there is no folder {folder}")
-            if not follow and not is_glob(pattern) and not path.exists():
+            if not follow and not is_glob(pattern) and _is_absent(path):
                 raise UserError(f"cannot read {pattern}: there is no such file or folder")
 
     def named(self) -> dict[str, str]:
         """The paths that were given as single files, each with the pattern as it was given."""
         paths = self._patterns.items()
-        return {str(path): pattern for path, pattern in paths if not is_glob(pattern) and not path.is_dir()}
+        return {
+            str(path): pattern for path, pattern in paths if not is_glob(pattern) and not _is_folder(path)
+        }
 
     def find(self) -> dict[str, list[str]]:
         """The files of each pattern."""
-        self._visited = {}
-        found = {pattern: list(self._files(path, pattern)) for path, pattern in self._patterns.items()}
+        self._visited, self.saw_every_folder = {}, True
+        found = {
+            pattern: list(dict.fromkeys(self._files(path, pattern)))
+            for path, pattern in self._patterns.items()
+        }
         self._listings = self._visited
         self._twinned &= self._listings.keys()
         recency = {folder: (seen.version or (time.time_ns(),))[0] for folder, seen in self._listings.items()}
@@ -116,8 +125,18 @@ class Discovery:
     def _files(self, path: Path, pattern: str) -> Iterator[str]:
         if is_glob(pattern):
             root = fixed_folder(pattern).absolute()
-            yield from self._matches(str(root), path.relative_to(root).parts)
-        elif path.is_dir():
+            *inner, name = parts = path.relative_to(root).parts
+            yield from self._matches(str(root), parts)
+            if self._follow and inner and "**" not in inner:  # Such as every logger's conn.log.
+                names = self._names(
+                    fnmatch.translate(name.replace("*.log", "*.log*"))
+                    if glob.has_magic(name)
+                    else _rotated_names(name)
+                )
+                for folder in self._folders_at(root, inner):
+                    yield from self._files_in(folder, names)
+                    yield from self._archives(Path(folder), names)
+        elif _is_folder(path):
             yield from self._matches(str(path), ("**",))
             if self._follow:
                 yield from self._archives(path, _ANY_NAME)
@@ -139,21 +158,27 @@ class Discovery:
     def _archives(self, folder: Path, names: re.Pattern[str]) -> Iterator[str]:
         """Wherever ZeekControl and Zeek's supervisor take the logs of a folder."""
         places: list[tuple[Path, tuple[str, ...]]] = [(folder, ("log-queue",))]
+        spool = Path(os.path.realpath(folder)).parent
+        is_linked = folder.name == "current" and os.path.islink(folder)  # noqa: PTH114 (which never raises)
         if folder.name == "current":
             places.append((folder.parent, (_DAY,)))
-            if folder.is_symlink():
-                spool = folder.resolve().parent
-                places += [
-                    (spool, ("logger*",)),
-                    (spool, ("log-queue",)),
-                    (spool, ("tmp", "post-terminate-*")),
-                ]
+            if is_linked:
+                places.append((spool, ("logger*",)))
+        elif spool.name == "spool":  # ZeekControl's own layout, which Malcolm's paths show.
+            places.append((spool.parent / "logs", (_DAY,)))
+        elif spool.parent.name == "spool":  # From Zeek 8.1 under systemd: var/spool/zeek and var/logs/zeek.
+            places.append((spool.parent.parent / "logs" / spool.name, (_DAY,)))
+        if is_linked or "spool" in (spool.name, spool.parent.name):
+            places += [(spool, ("log-queue",)), (spool, ("tmp", "post-terminate-*"))]
         for root, parts in places:
-            folders = [str(root)]
-            for part in parts:
-                folders = [inner for outer in folders for inner in self._folders_in(outer, part)]
-            for place in folders:
+            for place in self._folders_at(root, parts):
                 yield from self._files_in(place, names)
+
+    def _folders_at(self, root: Path, parts: Sequence[str]) -> list[str]:
+        folders = [str(root)]
+        for part in parts:
+            folders = [inner for outer in folders for inner in self._folders_in(outer, part)]
+        return folders
 
     def _matches(self, folder: str, parts: Sequence[str], depth: int = 0) -> Iterator[str]:
         part, *rest = parts
@@ -198,9 +223,11 @@ class Discovery:
                 }
                 listing = _Listing(version, settled, files, folders)
         except OSError as error:
-            if listing is None and not isinstance(error, FileNotFoundError):
+            is_barred = not isinstance(error, FileNotFoundError | NotADirectoryError)
+            if is_barred and not (listing and listing.is_barred):
                 self._complaints.warn(f"Cannot list a folder ({error.strerror})", folder)
-            listing = _Listing(None, False, {}, frozenset())
+            self.saw_every_folder &= not is_barred
+            listing = _Listing(None, False, {}, frozenset(), is_barred)
         self._listings[folder] = self._visited[folder] = listing
         return listing
 
@@ -213,6 +240,19 @@ def is_pipe(pattern: str) -> bool:
         return False
 
 
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (which never raises)
+
+
+def _is_absent(path: Path) -> bool:
+    """What cannot be looked at may well be there."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def _leads_back(folder: str) -> bool:
     path = Path(folder)
     return path.is_symlink() and any(
@@ -222,12 +262,12 @@ def _leads_back(folder: str) -> bool:
 
 def _same_period(name: str) -> str:
     """A name, packed or not. Logs that are rotated together differ in when they were opened."""
-    before, *after = re.split(r"\d\d:\d\d:\d\d(?=-\d\d:)", name.removesuffix(".gz"), maxsplit=1)
-    return r"[\d:]{8}".join(map(re.escape, [before, *after])) + r"(?:\.gz)?$"
+    before, *after = re.split(r"\d\d:\d\d:\d\d(?=-\d\d:)", re.sub(_PACKED, "", name), maxsplit=1)
+    return r"[\d:]{8}".join(map(re.escape, [before, *after])) + _PACKED
 
 
 def _rotated_names(name: str) -> str:
     """For eve.json: itself, eve.json.1, eve.json-20240501.gz, eve.2.json, eve-2024-05-01-13:00.json."""
-    live = Path(name.removesuffix(".gz"))
+    live = Path(re.sub(_PACKED, "", name))
     stem, suffix = re.escape(live.stem), re.escape(live.suffix)
-    return rf"{stem}(?:[._-]+\d.*)?{suffix}(?:[._-]\d[\d_:.-]*)?(?:\.gz)?$"
+    return rf"{stem}(?:[._-]+\d.*)?{suffix}(?:[._-]\d[\d_:.-]*)?{_PACKED}"

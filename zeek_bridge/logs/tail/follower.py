@@ -19,7 +19,8 @@ from zeek_bridge.logs.tail.catalogue import Catalogue
 from zeek_bridge.logs.tail.content import Content, Pipe
 from zeek_bridge.logs.tail.copies import Copy, Replaced
 from zeek_bridge.logs.tail.discovery import STDIN, is_pipe
-from zeek_bridge.logs.tail.heads import Head, Kind, read_head
+from zeek_bridge.logs.tail.heads import Head, read_head
+from zeek_bridge.logs.tail.recognition import Kind
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,17 @@ class Follower:
         block_bytes: int = BLOCK_BYTES,
         max_bookmarks: int = MAX_BOOKMARKS,
     ) -> None:
-        self._follow = follow
+        self.follow = follow
         self._block_bytes = block_bytes
         self._bookmarks = Bookmarks(positions, f"{kind.name}/{sensor}/", max_bookmarks)
-        self._catalogue = Catalogue(kind, [p for p in patterns if not is_pipe(p)], follow=follow)
+        self._catalogue = Catalogue(
+            kind, [p for p in patterns if not is_pipe(p)], self._bookmarks.headers(), follow=follow
+        )
         self._streams = [_Stream(kind, p, follow=follow) for p in dict.fromkeys(patterns) if is_pipe(p)]
         self._complaints = Complaints()
         self._blocks: list[Block] = []
         self._bad_lines = self._gaps = 0
+        self._bad_because = ""
         # Logs that cannot vanish without leaving a gap.
         self._owed = {log for log, mark in self._bookmarks.by_log.items() if mark.unfinished and follow}
         self._take_stock()
@@ -95,27 +99,53 @@ class Follower:
         changes = self._bookmarks.take_changes()
         if not (self._blocks or changes or self._bad_lines or self._gaps):
             return None
-        batch = RawBatch(self._blocks, positions=changes, bad_lines=self._bad_lines, gaps=self._gaps)
+        batch = RawBatch(
+            self._blocks,
+            positions=changes,
+            bad_lines=self._bad_lines,
+            bad_because=self._bad_because * bool(self._bad_lines),
+            gaps=self._gaps,
+        )
         self._blocks, self._bad_lines, self._gaps = [], 0, 0
         return batch
 
     def _take_stock(self) -> None:
         """Reports the logs that vanished before their end was read, and notes the new ones."""
-        if self._owed - self._catalogue.logs().keys():
+        if self._owed - self._catalogue.logs().keys() and self._catalogue.is_complete():
             self._catalogue.sweep()  # A file can be missed once, by being renamed during a sweep.
             for log in self._owed - self._catalogue.logs().keys():
                 mark = self._bookmarks.get(log)
                 reached = f"read to about {datetime.fromtimestamp(mark.time, UTC):%F %T} UTC"
                 self._gap("A log was truncated or deleted before its end", reached if mark.time else "unread")
                 self._settle(log, replace(mark, unfinished=False))
+        if self.follow:
+            self._bookmarks.keep_headers(self._catalogue.headers)
+        self._mark_twins()
         self._owed.update(copy.log for copy in self._unread() if copy.log not in self._bookmarks.by_log)
         self._measure_backlog()
+
+    def _mark_twins(self) -> None:
+        """Of logs that start with one record in different formats, only one is read: Zeek's own, if new."""
+
+        def claim(copy: Copy) -> tuple[bool, int, str]:
+            return copy.log not in self._bookmarks.by_log, _format_rank(copy), copy.path
+
+        chosen: dict[tuple[str, bytes], Copy] = {}
+        for copy in sorted(self._catalogue.copies(), key=claim):
+            if copy.head and copy.head.first_record and not self._bookmarks.get(copy.log).is_twin:
+                first = chosen.setdefault((copy.name, copy.head.first_record), copy)
+                if _format_rank(first) != _format_rank(copy) and copy.log not in self._bookmarks.by_log:
+                    self._settle(copy.log, Bookmark(is_twin=True))
+                    self._complaints.warn(
+                        "Passing over a log that is also there in another format", copy.path
+                    )
 
     def _unread(self) -> list[Copy]:
         """The changed copies, less those that are known to have nothing new without being opened."""
         for copy in list(self._catalogue.changed):
             assert copy.head
-            is_spent = copy.is_packed and copy.status.st_size == self._bookmarks.get(copy.log).archive_bytes
+            mark = self._bookmarks.get(copy.log)
+            is_spent = mark.is_twin or (copy.is_packed and copy.status.st_size == mark.archive_bytes)
             if is_spent or (
                 copy.log not in self._owed and self._bookmarks.was_forgotten(copy.log, copy.head.time)
             ):
@@ -167,10 +197,10 @@ class Follower:
         assert copy.head
         self._catalogue.hold(copy)
         content = copy.open()
-        is_idle = not self._follow or copy.is_quiet
-        # A quiet gzip file without its end may be live, with the rest of a line still in the writer's buffer.
+        is_idle = not self.follow or copy.is_quiet
+        # A quiet archive without its end may be live, with the rest of a line still in the writer's buffer.
         is_final = (
-            content.complete or bool(content.damage) or not self._follow or (is_idle and not copy.is_packed)
+            content.complete or bool(content.damage) or not self.follow or (is_idle and not copy.is_packed)
         )
         mark = self._bookmarks.get(copy.log)
         try:
@@ -180,7 +210,7 @@ class Follower:
 
         if cut and cut.bookmark.offset > mark.offset:
             is_closed = cut.block is not None and b"\n#close" in b"\n" + cut.block.lines[-64:]
-            self._settle(copy.log, replace(cut.bookmark, unfinished=self._follow and not is_closed))
+            self._settle(copy.log, replace(cut.bookmark, unfinished=self.follow and not is_closed))
             if cut.at_end and not (is_idle or content.complete or content.damage):
                 self._checked(copy)  # Reading on now would chase a busy writer line by line.
             used = self._accept(cut, copy.path)
@@ -218,7 +248,7 @@ class Follower:
 
     def _accept(self, cut: Cut, name: str) -> int:
         if cut.problem:
-            self._bad_lines += 1
+            self._bad_lines, self._bad_because = self._bad_lines + 1, f"one {cut.problem}"
             self._complaints.warn(f"Skipped a line that {cut.problem}", name)
         if cut.block:
             self._blocks.append(cut.block)
@@ -227,6 +257,13 @@ class Follower:
     def _gap(self, problem: str, name: str) -> None:
         self._gaps += 1
         self._complaints.warn(problem, name)
+
+
+def _format_rank(copy: Copy) -> int:
+    """Zeek's TSV, then JSON, then CSV."""
+    assert copy.head
+    header = copy.head.header
+    return 1 if not header.fields else 0 if header.separator == b"\t" else 2
 
 
 class _Stream:
@@ -256,7 +293,7 @@ class _Stream:
         is_decided = self._head or (
             self._content.complete and not self._kind.is_only_begun(text, header, growing=False)
         )
-        if is_decided and not (self._kind.shows_in(text, header) or self._kind.may_follow(text)):
+        if is_decided and self._kind.recognise(text, header, is_named=True) != self._kind.name:
             raise UserError(self._kind.refusal(self.name, text, header))
         return self._head
 

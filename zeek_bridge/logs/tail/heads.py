@@ -1,105 +1,31 @@
-"""What the first records of a file tell: which log it is, of what kind, and from when."""
+"""What the first records of a file tell: which log it is, and from when."""
 
 import hashlib
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from itertools import pairwise
 
-from zeek_bridge.logs.kinds import KINDS, LOOKALIKE_LOGS
-from zeek_bridge.logs.parse.conn import kind_of, kinds_in
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.lines import INDENTED_JSON
-from zeek_bridge.logs.tail.content import Content
+from zeek_bridge.logs.tail.content import Content, WithLineFeeds
 
 SAMPLE_BYTES = 4096
 HEAD_SIZES = (2 * SAMPLE_BYTES, 1 << 18, 1 << 23)  # Tried in turn until a whole record shows.
+BACKWARDS = "its records run newest first, which confuses the times of incidents; sort it oldest first"
 
 _TIME = re.compile(
     rb'^(?:[\w.-]{0,64}[^\w.\n"#:]{1,3}){0,3}?(\d{1,12}\.\d+)[^\w.\n]{1,3}\w'
-    rb"|^(\d{10,19}|\d{4}-[\d:.+TZ-]{15,40})\t"
-    rb'|"(?:ts|timestamp)": ?"?([\d.eE+:TZ-]{1,40})',
+    rb"|^(\d{10,19}|\d{4}-[\d:.+TZ-]{15,40})[\t,;]"
+    rb'|"(?:ts|timestamp)\\{0,3}": ?\\{0,3}"?([\d.eE+:TZ-]{0,40})',
     re.MULTILINE,
 )
-_HEADLESS_ROW = re.compile(rb"\d+\.\d+\t")
 _LOG_LIKE = re.compile(rb'#separator|[^\n]{0,256}\{\s*"')
-_LOG_NAME = re.compile(rb'"(?:_path|@stream)": ?"([^"]{0,64})"|^\{"(\w{1,64})": ?\{"ts"', re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of log."""
-
-    name: str
-    description: str
-    shows_in: Callable[[bytes, Header], bool]  # Whether a file that starts with this text has such records.
-    may_follow: Callable[[bytes], bool]  # Whether it could have them further on, if a user says that it does.
-    other_names: re.Pattern[str]  # Files in a folder that need not or must not be opened.
-    companions: tuple[str, ...] = ()  # Logs that are read with it, and found beside it by name.
-
-    @property
-    def siblings(self) -> tuple[str, ...]:
-        """The words that stand in its files' names and its companions', its own first."""
-        return (self.name, *self.companions)
-
-    def is_companion(self, text: bytes, header: Header) -> bool:
-        return bool(self.companions) and _zeek_log(text, header) in self.companions
-
-    def is_only_begun(self, text: bytes, header: Header, *, growing: bool) -> bool:
-        """Whether text without a record is too little to tell its kind."""
-        lines = text.split(b"\n")[: -1 if growing else None]
-        is_blank = all(line.startswith(b"#") or not line.strip(b"[]{ \t\r") for line in lines)
-        return is_blank and not header.fields
-
-    def refusal(self, name: str, text: bytes, header: Header) -> str:
-        message = f"{name} is not a {self.description}"
-        if header.path:
-            return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
-        if self.name == CONN.name and not header.fields and _HEADLESS_ROW.match(text):
-            return f"{message}: it has no #fields header"
-        return message
-
-
-def _zeek_log(text: bytes, header: Header) -> str:
-    """Which of the logs that are read starts with this text, if any. Several in one stream count as conn."""
-    if header.fields:
-        return kind.name if (kind := kind_of(header)) else ""
-    names = {(named or tag).decode(errors="replace") for named, tag in _LOG_NAME.findall(text)}
-    if len(names) > 1:
-        return "conn"
-    return next((kind.name for kind in kinds_in(text) if names.isdisjoint(LOOKALIKE_LOGS)), "")
-
-
-def _shows_eve(text: bytes, header: Header) -> bool:
-    return text.count(b'"event_type"') > text.count(b'"zeek_bridge"')
-
-
-_ZEEKCONTROL_TIMES = r"[._]\d\d:\d\d:\d\d-"
-
-
-def _names_other_than(*logs: str) -> re.Pattern[str]:
-    return re.compile(rf"(?!{'|'.join(logs)})[a-z_\d-]+{_ZEEKCONTROL_TIMES}|.*(?:{'|'.join(LOOKALIKE_LOGS)})")
-
-
-CONN = Kind(
-    "conn",
-    "Zeek conn log",
-    lambda text, header: _zeek_log(text, header) == "conn",
-    lambda text: bool(_LOG_NAME.search(text)),
-    _names_other_than("conn"),
-)
-ZEEK = replace(
-    CONN, other_names=_names_other_than(*KINDS), companions=tuple(log for log in KINDS if log != CONN.name)
-)
-EVE = Kind(
-    "eve",
-    "Suricata EVE log",
-    _shows_eve,
-    lambda text: b'"event_type"' in text,
-    re.compile(rf"(?!eve|suricata)[a-z_\d-]+{_ZEEKCONTROL_TIMES}"),
-)
+_LONE_RETURN = re.compile(rb"\r[^\r\n]")
+_UID = re.compile(rb"\bC\w{1,24}\b")
+_FEWEST_STEPS = 7  # To tell a log's direction by.
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,12 +37,21 @@ class Head:
     earliest: float
     header: Header
     record_start: bytes  # What comes before each record: a newline, unless records span lines.
+    first_record: bytes  # Its uid and second, which the same log in another format shares.
+    ends_lines_with_return: bool
+    runs_backwards: bool
+    is_headless: bool = False  # Whether the header was taken from an earlier log.
+
+    def lines_of(self, content: Content) -> Content:
+        return WithLineFeeds(content) if self.ends_lines_with_return else content
 
 
 def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[bytes, Head | None]:
     """The first text of a log, and its head once it has a whole record or is too long to lack one."""
     for size in HEAD_SIZES[1:] if thorough else HEAD_SIZES:
         text = content.read(0, content.window(0, size))
+        if has_returns := b"\n" not in text[:-1] and bool(_LONE_RETURN.search(text)):
+            text = text.replace(b"\r", b"\n")
         whole = text + b"\n" if len(text) < size and (finished or content.complete) else text
         first = _first_record(whole[: whole.rfind(b"\n") + 1])
         if first or len(text) < size or not (thorough or _LOG_LIKE.match(text)):
@@ -124,15 +59,25 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
     if not first and len(text) < size:
         return text, None
     start, end = first or (0, size)
-    indented = INDENTED_JSON.match(text)
+    indented, uid = INDENTED_JSON.match(text), _UID.search(text, start, end)
+    times = _times(text[start : max(end, start + 2 * SAMPLE_BYTES)].rpartition(b"\n")[0] or text[start:end])
     head = Head(
         hashlib.blake2b(text[:end], digest_size=12).hexdigest(),
         typical_time(text[start : start + SAMPLE_BYTES]),
-        min(_times(text[start : max(end, start + SAMPLE_BYTES)]), default=0.0),
+        min(times, default=0.0),
         _shared(Header().after(whole[: end + 1])),
         b"\n" + indented[1] + b"{" if indented else b"\n",
+        b"%s %d" % (uid[0], times[0]) if uid and times else b"",
+        has_returns,
+        _runs_backwards(times),
     )
     return text, head
+
+
+def _runs_backwards(times: list[float]) -> bool:
+    """A sensor writes records a little out of order, so nearly every step must go back."""
+    steps = [later < earlier for earlier, later in pairwise(times) if later != earlier]
+    return len(steps) >= _FEWEST_STEPS and sum(steps) >= 0.85 * len(steps)
 
 
 def _first_record(lines: bytes) -> tuple[int, int] | None:

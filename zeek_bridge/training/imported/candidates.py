@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zeek_bridge.errors import UserError
+from zeek_bridge.errors import UserError, install_hint
 from zeek_bridge.features.table import FEATURES, INDEX, Codes, Group, columns
 from zeek_bridge.model.imported import Classifier, ImportedMember
 from zeek_bridge.model.perceptron import Perceptron
@@ -65,7 +65,7 @@ def split(examples: Examples, seed: int) -> Split:
 def fit(training: Examples, seed: int) -> dict[str, Any]:
     """From the cheapest to score to the dearest, so that the cheaper wins a tie."""
     if not find_spec("sklearn"):
-        raise UserError("training a member needs scikit-learn: install zeek-bridge[cross-site]")
+        raise UserError(f"training a member needs scikit-learn: {install_hint('cross-site')}")
     from sklearn import ensemble, exceptions, neural_network, pipeline, preprocessing, tree
     from threadpoolctl import threadpool_limits
 
