@@ -1,18 +1,23 @@
 """Processor instructions that numba does not offer, for use in kernels.
 
 They are written in LLVM's own terms, so each processor gets the nearest that it has. Like indexing, they
-check bounds only under NUMBA_BOUNDSCHECK.
+check bounds only where the kernel does.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 SPAN_BYTES = 64  # What `positions_of` looks at.
 CACHE_LINE_BYTES = 64
+
+# For code that reads log text, which is hostile: every index is checked. A check that can raise would keep
+# numba from dropping its reference counts, at twice the cost, so the inlined helpers have none.
+kernel = njit(cache=True, nogil=True, boundscheck=True, error_model="numpy")
+inlined = njit(cache=True, forceinline=True, boundscheck=True, _nrt=False)
 
 _FOR_WRITING, _KEEP_CLOSE, _IS_DATA = map(cgutils.int32_t, (1, 3, 1))
 _PREFETCH = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])

@@ -1,18 +1,23 @@
 """Finished logs, in every shape in which users give them."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 import subprocess
 import sys
+import zlib
 
+import lz4.frame
 import pytest
 
 from tests.logs.reading import Reader, append
-from tests.logs.samples import alert, alerts, detail_log, flow, header, line, rows, tsv
+from tests.logs.samples import PACKERS, alert, alerts, detail_log, flow, header, line, rows, tsv
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.sources import MAX_BLOCKS, conn_logs, eve_logs
 from zeek_bridge.logs.tail.blocks import BLOCK_BYTES
+from zeek_bridge.logs.tail.content import zstd
 
 FAST = "it is a fast log, which lacks too much; switch on eve-log in suricata.yaml"
 DNS_LOG = detail_log("dns", 1)
@@ -124,6 +129,22 @@ def test_a_damaged_archive_is_one_gap(tmp_path, damage):
     assert (reader.restart().numbers(), reader.gaps) == ([], 1)
 
 
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+@pytest.mark.parametrize(
+    "damage", [lambda packed: packed[:-9], lambda packed: packed + b"not a member at all"]
+)
+def test_every_packing_reports_its_damage(tmp_path, pack, damage):
+    append(tmp_path / "a", pack(tsv(*range(3000))) + damage(pack(rows(3000))))
+    reader = Reader(tmp_path, follow=False)
+    assert (reader.numbers()[:3000], reader.gaps) == (list(range(3000)), 1)
+
+
+def test_an_archive_that_asks_for_too_much_memory_is_refused(tmp_path):
+    greedy = b"\x28\xb5\x2f\xfd\x00\xa8" + bytes(20)  # A zstd frame with a window of 2 GB.
+    with pytest.raises(UserError, match="damaged"):
+        Reader(append(tmp_path / "conn.log.zst", greedy), follow=False)
+
+
 def test_an_archive_damaged_from_its_start_is_named(tmp_path, caplog):
     archive = append(tmp_path / "a.gz", gzip.compress(tsv(1))[:10] + b"\xff" * 100)
     with pytest.raises(UserError, match="packed data is damaged"):
@@ -224,12 +245,35 @@ def bomb(filling):
     return lambda log: append(log, gzip.compress(tsv(1)) + gzip.compress(filling * (1 << 24)) * 1000)
 
 
+def bomb_in_one_piece(packer):
+    """Only a limit on each call's output stops this one."""
+
+    def write(log):
+        stream = packer()
+        start = stream.begin() if hasattr(stream, "begin") else b""
+        parts = [start, stream.compress(tsv(1)), *(stream.compress(bytes(1 << 24)) for _ in range(80))]
+        append(log, b"".join([*parts, stream.flush()]))
+
+    return write
+
+
+STREAMS = [
+    lambda: zlib.compressobj(wbits=31),
+    zstd.ZstdCompressor,
+    lambda: lzma.LZMACompressor(preset=0),
+    bz2.BZ2Compressor,
+]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("write", "expected"),
     [
         (gigabyte_line, "1 2 0 True"),
         (bomb(b"a"), "1 1 True"),
+        *(pytest.param(bomb_in_one_piece(each), "1 1 True", marks=pytest.mark.slow) for each in STREAMS),
+        # lz4 cannot pack more than 255 times, so its bomb is one endless line, which is skipped.
+        pytest.param(bomb_in_one_piece(lz4.frame.LZ4FrameCompressor), "1 0 True", marks=pytest.mark.slow),
         pytest.param(bomb(b"\n"), "1 1 True", marks=pytest.mark.slow),
         pytest.param(
             lambda log: append(log, line(flow(1)) + b'{"a":"bbbbbbbbbbbbbbbb"}\n' * (1 << 20)),

@@ -4,7 +4,6 @@ The model: a record is read exactly once and in its file's order, unless every c
 while it was unread. If the reader had begun that log, it then reports a gap.
 """
 
-import gzip
 import random
 import re
 import shutil
@@ -15,11 +14,19 @@ from pathlib import Path
 import pytest
 
 from tests.logs.reading import Reader, append
-from tests.logs.samples import alerts, header, rows
+from tests.logs.samples import PACKERS, alerts, detail, header, line, row, rows
 from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.recognition import CONN, EVE
+from zeek_bridge.logs.tail.recognition import EVE, ZEEK
 
 STEPS = 60
+FORMATS = {  # The header, if any, and the record of each number.
+    "conn.log": (header(), rows),
+    "eve.json": (b"", alerts),
+    "dns.log": (header(detail("dns"), "dns"), lambda number: row(detail("dns", number))),
+    "http.log": (header(detail("http"), "http"), lambda number: row(detail("http", number))),
+    "ssl.log": (b"", lambda number: line(detail("ssl", number))),
+    "x509.log": (b"", lambda number: line(detail("x509", number, fingerprint=f"C{number}"))),
+}
 
 
 @dataclass
@@ -28,21 +35,26 @@ class Log:
     numbers: list[int] = field(default_factory=list)  # Its whole records.
     unwritten: bytes = b""  # The rest of a half-written record, or of a half-written archive.
     archive: Path | None = None
+    is_headless: bool = False
 
 
 class Site:
     def __init__(self, folder, generator):
         self.random = generator
-        self.is_zeek = generator.random() < 0.5
-        self.live_path = folder / "current" / ("conn.log" if self.is_zeek else "eve.json")
+        name = generator.choice([*FORMATS])
+        self.header, self.record = FORMATS[name]
+        self.is_zeek = bool(self.header)
+        self.live_path = folder / "current" / name
         self.live_path.parent.mkdir(parents=True)
         self.count = 0
         self.live = Log(self.live_path)
         self.rotated, self.destroyed = [], []
         self.read, self.excused = [], set()
         block_bytes = generator.choice([1, 400, 1 << 20])
-        follower = partial(Follower, CONN if self.is_zeek else EVE, block_bytes=block_bytes)
-        self.reader = Reader(self.live_path, open_logs=follower)
+        follower = partial(Follower, EVE if name == "eve.json" else ZEEK, block_bytes=block_bytes)
+        self.reader = Reader(
+            self.live_path.with_name("eve.json" if name == "eve.json" else "conn.log"), open_logs=follower
+        )
         self.running = True
         self.commits = [({}, 0, 0)]
 
@@ -60,8 +72,8 @@ class Site:
         log = self.live
         if not log.unwritten:
             self.pending = self.next_number()
-            opening = header() if self.is_zeek and not log.numbers else b""
-            log.unwritten = opening + (rows if self.is_zeek else alerts)(self.pending)
+            opening = b"" if log.numbers or log.is_headless else self.header
+            log.unwritten = opening + self.record(self.pending)
         append(log.path, log.unwritten[:size])
         log.unwritten = log.unwritten[size:] if size else b""
         if not log.unwritten:
@@ -84,6 +96,8 @@ class Site:
         self.write()
         self.rotated.append(Log(Path(shutil.copy(self.live.path, self.new_name())), self.live.numbers))
         self.restart_in_place()
+        # Zeek writes no new header, so the reader needs to have seen one.
+        self.live.is_headless = self.commits[0][1] > 0
 
     def truncate(self):
         if self.live.path.exists():
@@ -100,8 +114,9 @@ class Site:
             return
         log = self.random.choice(waiting)
         if not log.archive:
-            log.archive = self.live_path.parents[1] / "2023-11-14" / f"{log.path.name}.gz"
-            log.unwritten = gzip.compress(log.path.read_bytes(), 1)
+            suffix = self.random.choice([*PACKERS])
+            log.archive = self.live_path.parents[1] / "2023-11-14" / f"{log.path.name}.{suffix}"
+            log.unwritten = PACKERS[suffix](log.path.read_bytes())
         if log.unwritten:
             size = self.random.choice([1, 15, 150, 300, 10_000])
             append(log.archive, log.unwritten[:size])
@@ -128,7 +143,7 @@ class Site:
         self.reader.commit(batch)
         for block in batch.blocks:
             assert block.lines.endswith(b"\n")
-            self.read += map(int, re.findall(rb'(?:\tC|"signature_id":)(\d+)', block.lines))
+            self.read += map(int, re.findall(rb'(?:[\t"]C|"signature_id":)(\d+)', block.lines))
         self.commits.append((self.reader.positions, len(self.read), self.reader.gaps))
         return True
 

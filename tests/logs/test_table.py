@@ -8,10 +8,12 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
 from tests.logs.contracts import mutated
+from zeek_bridge.logs.parse import cells
 from zeek_bridge.logs.parse.jsonl import MAX_DEPTH, MIN_RECORD_BYTES
 from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted
 from zeek_bridge.logs.parse.table import STRETCH_BYTES, Column, Table
@@ -157,3 +159,10 @@ def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
         [sys.executable, "-m", "pytest", *tests], env=checked, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("end", [200, 10**6])
+def test_a_kernel_that_strays_from_its_text_raises(end):
+    text, before, after = np.zeros(200, np.uint8), np.array([end - 4], np.int32), np.array([end], np.int32)
+    with pytest.raises(IndexError):
+        cells.views(text, before, after, np.empty(2, np.uint64), np.empty(8, np.uint64), 0)

@@ -6,10 +6,17 @@ They read whole words and spans, so a `text` has a margin of SPAN_BYTES at each 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.instructions import SPAN_BYTES, count_bits, lowest_bit, positions_of, word_at
+from zeek_bridge.instructions import (
+    SPAN_BYTES,
+    count_bits,
+    inlined,
+    kernel,
+    lowest_bit,
+    positions_of,
+    word_at,
+)
 
 Text = NDArray[np.uint8]
 Offsets = NDArray[np.int32]
@@ -35,7 +42,7 @@ class Fields(NamedTuple):
     after_line: Offsets
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def most_rows(text: Text, least_bytes: int) -> int:
     """No fewer than there are. Since a row takes `least_bytes`, a flood of tiny lines adds little."""
     lines = SPAN_BYTES  # As many as the last, partial span could end. This kernel needs no margin.
@@ -44,14 +51,14 @@ def most_rows(text: Text, least_bytes: int) -> int:
     return min(lines, len(text) // least_bytes)
 
 
-@njit(inline="always")
+@inlined
 def first_bytes(count: int) -> np.uint64:
     """A mask of none to all eight of a word's bytes."""
     half = _U(4 * min(max(count, 0), 8))  # A single shift by all 64 bits would be undefined.
     return ~(~_U(0) << half << half)
 
 
-@njit(inline="always")
+@inlined
 def _longest(before: Offsets, after: Offsets) -> int:
     longest = 0
     for row in range(len(before)):
@@ -59,7 +66,7 @@ def _longest(before: Offsets, after: Offsets) -> int:
     return longest
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def views(text: Text, before: Offsets, after: Offsets, out: Words, store: Words, stored: int) -> int:
     """Fills `out` with Arrow's string views: a length, four bytes of text, then eight more or an offset.
 
@@ -82,7 +89,7 @@ def views(text: Text, before: Offsets, after: Offsets, out: Words, store: Words,
     return stored
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def integers(text: Text, before: Offsets, after: Offsets, out: NDArray[np.int64]) -> None:
     """The value of each field, or -1 unless it is all digits. Takes eight at a time, from the right."""
     out[:], words = 0, np.empty(len(before), _U)
@@ -101,7 +108,7 @@ def integers(text: Text, before: Offsets, after: Offsets, out: NDArray[np.int64]
             out[row] = out[row] + eight * scale if is_plain else -1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def decimals(text: Text, before: Offsets, after: Offsets, out: NDArray[np.float64]) -> None:
     """As `integers`, for fields that may have a point."""
     points, wholes, parts = np.empty_like(after), np.empty(len(out), np.int64), np.empty(len(out), np.int64)
@@ -117,7 +124,7 @@ def decimals(text: Text, before: Offsets, after: Offsets, out: NDArray[np.float6
         out[row] = scaled / scale if is_plain else -1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def mark_numbers(before: Offsets, after: Offsets, numbers: NDArray[np.int64], out: NDArray[np.bool_]) -> bool:
     """Says which fields were read as numbers. Returns whether the others are no number in any spelling.
 

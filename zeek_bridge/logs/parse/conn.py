@@ -128,7 +128,8 @@ class ZeekParser:
             self._skipped.add(len(broken), why_broken(broken), broken[0])
         if (is_bad := is_of_kind & ~usable).any():
             self._skip_unusable(kind, rows.filter(is_bad), records.lines(is_bad))
-        self._frames[kind.name].append(rows.filter(is_of_kind & usable))
+        is_good = is_of_kind & usable
+        self._frames[kind.name].append(rows if is_good.all() else rows.filter(is_good))
         return records.lines(~is_of_kind)
 
     def _skip_unusable(self, kind: LogKind, rows: pl.DataFrame, lines: pl.Series) -> None:

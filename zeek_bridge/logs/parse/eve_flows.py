@@ -12,7 +12,8 @@ from zeek_bridge.logs import kinds
 from zeek_bridge.logs.kinds import LIST, TEXT
 from zeek_bridge.logs.parse.columns import conform, convert
 from zeek_bridge.logs.parse.eve import WANTED, EveParser, endpoints
-from zeek_bridge.logs.parse.readers import mended, without_values
+from zeek_bridge.logs.parse.lines import mended
+from zeek_bridge.logs.parse.readers import without_values
 from zeek_bridge.logs.parse.records import VERBATIM, Wanted
 from zeek_bridge.logs.parse.times import iso_seconds
 from zeek_bridge.logs.schema import TCP, UDP, Details, FlowBatch

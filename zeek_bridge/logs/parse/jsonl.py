@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from zeek_bridge.instructions import SPAN_BYTES, lowest_bit, positions_of, word_at
+from zeek_bridge.instructions import SPAN_BYTES, inlined, kernel, lowest_bit, positions_of, word_at
 from zeek_bridge.logs.parse.cells import NEWLINE, Fields, Offsets, Text, first_bytes, most_rows
 
 Path = tuple[str, ...]  # The keys that lead to a value.
@@ -55,7 +54,7 @@ class Keys(NamedTuple):
         return keys
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _digest(text: Text, start: int, length: int) -> tuple[np.uint64, np.uint64]:
     """Two words that stand for a key: its own bytes, or past the sixteenth a hash of them."""
     tail = word_at(text, start + 8) & first_bytes(length - 8)
@@ -64,7 +63,7 @@ def _digest(text: Text, start: int, length: int) -> tuple[np.uint64, np.uint64]:
     return word_at(text, start) & first_bytes(length), tail
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _slot(slots: np.ndarray, other: int, parent: int, head: np.uint64, tail: np.uint64) -> np.uint64:
     """Where a key is, or else where it would go."""
     slot = (head + _U(3) * tail + _U(parent)) * _ODD >> _U(64 - _SLOT_BITS)
@@ -75,7 +74,7 @@ def _slot(slots: np.ndarray, other: int, parent: int, head: np.uint64, tail: np.
         slot = (slot + _U(1)) % _U(1 << _SLOT_BITS)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split(text: Text, keys: Keys) -> Fields:
     """The lines that hold one object, after any prefix such as syslog's. Texts lose their quotes."""
     room = most_rows(text, MIN_RECORD_BYTES) + 1
@@ -104,7 +103,7 @@ def split(text: Text, keys: Keys) -> Fields:
     return Fields(before, after, lines[0, :row], lines[1, :row])
 
 
-@njit(forceinline=True)
+@inlined
 def _read_object(
     text: Text, at: int, keys: Keys, levels: np.ndarray, before: Offsets, after: Offsets, row: int
 ) -> int:
@@ -161,14 +160,14 @@ def _read_object(
             at = _skip_spaces(text, at + 1)
 
 
-@njit(forceinline=True)
+@inlined
 def _skip_spaces(text: Text, at: int) -> int:
     while text[_U(at)] in (_SPACE, _TAB, _RETURN):
         at += 1
     return at
 
 
-@njit(forceinline=True)
+@inlined
 def _end_of_text(text: Text, at: int) -> int:
     """The closing quote, or the newline if there is none."""
     while True:
@@ -181,7 +180,7 @@ def _end_of_text(text: Text, at: int) -> int:
             at += 1 + (text[_U(at + 1)] != NEWLINE)
 
 
-@njit(forceinline=True)
+@inlined
 def _end_of_word(text: Text, at: int) -> int:
     """Of a number, `true`, `false` or `null`."""
     while _IS_IN_WORD[text[_U(at)]]:

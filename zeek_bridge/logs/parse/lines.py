@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import polars as pl
@@ -48,3 +49,9 @@ def one_record_a_line(block: bytes) -> bytes:
         with suppress(ValueError, RecursionError):
             return "\n".join(map(json.dumps, json.loads(block))).encode()
     return block
+
+
+def mended(texts: pl.Series, which: pl.Series, mend: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Spends a costly step on only the rows that need it."""
+    rows = which.arg_true()
+    return texts.clone().scatter(rows, mend(texts.gather(rows))) if len(rows) else texts

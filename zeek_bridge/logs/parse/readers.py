@@ -1,10 +1,10 @@
 """What each kind of Zeek log needs beyond the typing of its fields. `logs/kinds.py` lists the kinds."""
 
 import zlib
-from collections.abc import Callable
 
 import polars as pl
 
+from zeek_bridge.logs.parse.lines import mended
 from zeek_bridge.logs.schema import (
     DEFAULT_SEVERITY,
     FIRST_INTEL_ID,
@@ -115,12 +115,6 @@ def without_values(uris: pl.Series) -> pl.Series:
     """Keeps the names of parameters. Their values, and fragments, may be passwords or session ids."""
     uris = mended(uris, uris.str.contains("[;#]"), _without_fragment_or_path_values)
     return mended(uris, uris.str.contains("?", literal=True), _without_query_values)
-
-
-def mended(texts: pl.Series, which: pl.Series, mend: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Spends a costly step on only the rows that need it."""
-    rows = which.arg_true()
-    return texts.clone().scatter(rows, mend(texts.gather(rows))) if len(rows) else texts
 
 
 def _without_fragment_or_path_values(uris: pl.Series) -> pl.Series:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from zeek_bridge.logs.parse.jsonl import PADDING, Keys, Path
-from zeek_bridge.logs.parse.lines import joined, split_lines
+from zeek_bridge.logs.parse.lines import joined, mended, split_lines
 from zeek_bridge.logs.parse.table import Column, Table
 
 VERBATIM = pl.Binary()  # The type for a text that is to stay JSON.
@@ -63,8 +63,11 @@ def _unless_blank(lines: pl.Series) -> pl.Series:
 
 
 def _joined(lists: pl.Series) -> pl.Series:
-    members = lists.str.strip_prefix('["').str.strip_suffix('"]').str.strip_prefix("[]")
-    return members.str.replace_many(['","', '", "'], [",", ","])
+    def members(arrays: pl.Series) -> pl.Series:
+        texts = arrays.str.strip_prefix('["').str.strip_suffix('"]').str.strip_prefix("[]")
+        return texts.str.replace_all('","', ",", literal=True).str.replace_all('", "', ",", literal=True)
+
+    return mended(lists, lists != "", members)
 
 
 def _unescaped(texts: pl.Series) -> pl.Series:

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import nanoarrow as na
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
-from zeek_bridge.instructions import SPAN_BYTES
+from zeek_bridge.instructions import SPAN_BYTES, kernel
 from zeek_bridge.logs.parse import cells, jsonl, tsv
 from zeek_bridge.logs.parse.cells import NEWLINE, SPARE_WORDS, Fields, Offsets, Text, Words
 from zeek_bridge.logs.parse.lines import as_utf8, split_lines
@@ -126,7 +125,7 @@ def _as_lines(part: bytes) -> Text:
     return np.frombuffer(valid if valid.endswith(b"\n") else valid + b"\n", np.uint8)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill(
     sheet: _Sheet,
     rows: int,
@@ -152,7 +151,7 @@ def _fill(
     return rows, stored
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _with_margins(stretch: Text) -> Text:
     text = np.empty(len(stretch) + 2 * SPAN_BYTES, np.uint8)
     text[:SPAN_BYTES] = text[-SPAN_BYTES:] = 0
@@ -162,7 +161,7 @@ def _with_margins(stretch: Text) -> Text:
     return text
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_rows(sheet: _Sheet, rows: int, stored: int, text: Text, offset: int, fields: Fields) -> int:
     count, lines = len(fields.after_line), sheet.lines[rows:]
     for row in range(count):

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from zeek_bridge.instructions import SPAN_BYTES, lowest_bit, positions_of
+from zeek_bridge.instructions import SPAN_BYTES, kernel, lowest_bit, positions_of
 from zeek_bridge.logs.parse.cells import NEWLINE, Fields, Text, most_rows
 
 _TAB, _RETURN = b"\t\r"
@@ -19,7 +18,7 @@ class Shape(NamedTuple):
     may_end_empty: bool  # Or else an empty last field is that of a row cut short.
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split(text: Text, shape: Shape) -> Fields:
     width, may_end_empty = shape
     # The separator before each field, the one after the last, and the end of the line.
