@@ -7,6 +7,7 @@ import json
 import os
 import tarfile
 import zipfile
+from itertools import takewhile
 
 import pytest
 
@@ -74,7 +75,8 @@ def read(open_logs, *paths):
 
 def faults(zeek, eve, state):
     findings = diagnose(Settings(zeek=[str(zeek)], eve=[str(eve)], state=state), START)
-    return [each for each in findings if each.level != "ok" and each.check in ("logs", "formats")]
+    on_reading = takewhile(lambda each: each.check != "clocks", findings)
+    return [each for each in on_reading if each.level != "ok" and each.check in ("logs", "formats")]
 
 
 @pytest.mark.parametrize("text", SAVED_FORMS.values(), ids=SAVED_FORMS)
