@@ -8,8 +8,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils as _cgutils
 from numba.extending import intrinsic
+
+cgutils: Any = _cgutils  # It has no type annotations.
 
 SPAN_BYTES = 64  # What `positions_of` looks at.
 CACHE_LINE_BYTES = 64
@@ -17,7 +19,9 @@ CACHE_LINE_BYTES = 64
 # For code that reads log text, which is hostile: every index is checked. A check that can raise would keep
 # numba from dropping its reference counts, at twice the cost, so the inlined helpers have none.
 kernel = njit(cache=True, nogil=True, boundscheck=True, error_model="numpy")
-inlined = njit(cache=True, forceinline=True, boundscheck=True, _nrt=False)
+_INLINING: dict[str, Any] = {"forceinline": True, "_nrt": False}
+inlined = njit(cache=True, boundscheck=True, **_INLINING)
+
 
 _FOR_WRITING, _KEEP_CLOSE, _IS_DATA = map(cgutils.int32_t, (1, 3, 1))
 _PREFETCH = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])

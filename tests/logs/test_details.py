@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 
 import polars as pl
 import pytest
@@ -184,6 +185,15 @@ def test_details_archived_during_downtime_are_read(tmp_path):
     append(tmp_path / "2023-11-14/dns.22:00:00-23:00:00.log.gz", gzip.compress(detail_log("dns", 1, 2, 3)))
     live.unlink()
     assert (counts(reader.restart()), reader.gaps) == ({"dns": 2}, 0)
+
+
+def test_positions_from_before_details_were_read_stay_valid_and_skip_old_archives(tmp_path):
+    reader = Reader(append(tmp_path / "conn.log", tsv(1)))
+    assert counts(reader) == {"conn": 1}
+    reader.positions = {key: value for key, value in reader.positions.items() if "offset" in value}
+    os.utime(append(tmp_path / "dns.log.1", detail_log("dns", -200_000)), (0, START - 200_000))
+    append(tmp_path / "dns.log", detail_log("dns", 1, 2))
+    assert (counts(reader.restart()), counts(reader.restart())) == ({"dns": 2}, {})
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -6,7 +6,9 @@ import pytest
 from tests.logs.samples import START, alert, event, line
 from zeek_bridge.logs.parse.eve_flows import EveFlowParser
 from zeek_bridge.logs.schema import FLOWS, Details, FlowBatch
-from zeek_bridge.logs.sources import conn_logs, eve_flow_logs
+from zeek_bridge.logs.sources import conn_logs, eve_flow_logs, flow_logs
+from zeek_bridge.service.match import match_logs
+from zeek_bridge.settings import Settings
 
 OF_FLOW = ("", START + 0.25, "S7", "10.0.0.1", 40000, "192.0.2.7", 443)
 COUNTS = {"pkts_toserver": 5, "pkts_toclient": 4, "bytes_toserver": 370, "bytes_toclient": 2216}
@@ -148,3 +150,18 @@ def test_both_sensors_see_the_same_destinations_and_names(data, capture):
     assert {name: ours[name] ^ theirs[name] for name in ours} == {name: set() for name in ours}
     assert suricata.bad_lines == 0
     assert theirs["destinations"]
+
+
+@pytest.mark.parametrize("capture", ["emotet", "lokibot", "trickbot"])
+def test_both_sensors_flows_get_the_same_labels(data, capture):
+    folder = data / "all-logs" / capture
+
+    def labelled(zeek):
+        settings = Settings(zeek=zeek, eve=[str(folder / "eve.json")])
+        flows = FlowBatch.concat(list(iter(flow_logs(zeek, settings.eve, follow=False).read, None))).flows
+        alerts = pl.concat(match_logs(settings)[0]).filter("teaches").select("signature_id", "uid")
+        return set(
+            alerts.join(flows, "uid").select("signature_id", "orig_h", "orig_p", "resp_h", "resp_p").rows()
+        )
+
+    assert labelled([]) == labelled([str(folder / "zeek")]) != set()

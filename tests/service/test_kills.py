@@ -3,7 +3,6 @@
 KILLS sets how many times in all, and SEED the moments. `pytest -s` shows where the kills landed.
 """
 
-import gzip
 import multiprocessing
 import os
 import random
@@ -12,6 +11,8 @@ from collections import Counter, deque
 
 import pytest
 
+from tests.logs.reading import append
+from tests.logs.samples import PACKERS, detail, line
 from tests.service import victim
 from tests.service.processes import status_of, wait_for
 from tests.service.worlds import outcome, replayed, small_world
@@ -21,8 +22,14 @@ from zeek_bridge.store.folder import StateFolder
 
 KILLS, SEED = int(os.environ.get("KILLS", "20")) // 2, int(os.environ.get("SEED", "0"))
 FLOWS_PER_HOUR = 600
+DETAIL_LOGS = ("dns", "ssl", "http", "x509")
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([victim.__name__])
+
+
+def details_of(chunk, log):
+    flows = chunk.flows.gather_every(20).select("ts", "uid").to_dicts()
+    return b"".join(line(detail(log, **flow)) for flow in flows)
 
 
 class Sensors:
@@ -30,6 +37,7 @@ class Sensors:
 
     def __init__(self, folder, chunks, rng):
         self.zeek, self.eve, self.rng = folder / "conn.log", folder / "eve.json", rng
+        self.details = {log: folder / f"{log}.log" for log in DETAIL_LOGS}
         self.unwritten, self.flows = deque(chunks), 0
         self.rotation = self._rotate()
 
@@ -38,15 +46,18 @@ class Sensors:
         append_eve(self.eve, chunk.alerts, chunk.activity)
         append_flows(self.zeek, chunk.flows)
         self.flows += len(chunk.flows)
+        for log, path in self.details.items():
+            append(path, details_of(chunk, log))
 
     def _rotate(self):
         for number in range(1, 10**9):
-            live = self.rng.choice([self.zeek, self.eve])
+            live = self.rng.choice([self.zeek, self.eve, *self.details.values()])
             if live.exists():
                 renamed = live.rename(f"{live}.{number}")
                 yield
-                packed = gzip.compress(renamed.read_bytes())
-                with renamed.with_name(f"{renamed.name}.gz").open("wb", buffering=0) as archive:
+                suffix = self.rng.choice([*PACKERS])
+                packed = PACKERS[suffix](renamed.read_bytes())
+                with renamed.with_name(f"{renamed.name}.{suffix}").open("wb", buffering=0) as archive:
                     archive.write(packed[: len(packed) // 2])
                     yield
                     archive.write(packed[len(packed) // 2 :])
@@ -106,7 +117,12 @@ def kill_once(settings, sensors, rng, *, live):
 def test_kills_change_nothing(tmp_path, live):
     rng, hours = random.Random(SEED), 2 * KILLS
     chunks = list(small_world(hours * FLOWS_PER_HOUR, hours, step_s=2500))
-    replayed(write_logs(chunks, tmp_path / "calm"), tmp_path / "calm" / "state")
+    calm = write_logs(chunks, tmp_path / "calm")
+    for log in DETAIL_LOGS:
+        append(calm.zeek.with_name(f"{log}.log"), b"".join(details_of(chunk, log) for chunk in chunks))
+    replayed(calm, tmp_path / "calm" / "state")
+    records = status_of(tmp_path / "calm" / "state")["records_read"]
+    assert records.keys() == {"conn", *DETAIL_LOGS}
     sensors = Sensors(tmp_path, chunks, rng)
     settings = Settings(zeek=[str(sensors.zeek)], eve=[str(sensors.eve)], state=tmp_path / "state")
     with StateFolder(settings.state, create=True):
@@ -118,6 +134,7 @@ def test_kills_change_nothing(tmp_path, live):
         alerts = sum(len(chunk.alerts) for chunk in chunks)
         wait_for(lambda: daemon.has_begun(0, 0) and status_of(settings.state)["flows_read"] >= sensors.flows)
         wait_for(lambda: status_of(settings.state)["alerts_read"] >= alerts)
+        wait_for(lambda: status_of(settings.state)["records_read"] == records)
         daemon.process.terminate()
         daemon.process.join()
         assert daemon.process.exitcode == 0

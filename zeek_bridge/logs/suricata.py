@@ -110,6 +110,6 @@ def _run(command: list[str | Path], capture: Path) -> None:
 def _message(line: str) -> str:
     """Lines are plain text until Suricata has read its settings."""
     try:
-        return json.loads(line)["engine"]["message"]
+        return str(json.loads(line)["engine"]["message"])
     except ValueError:
         return line

@@ -67,7 +67,7 @@ class ZeekParser:
             else:
                 self._json(kind, parts)
         return {
-            kind.name: stacked(self._frames.pop(kind.name, None) or [kind.schema.to_frame()]).rechunk()
+            kind.name: stacked(self._frames.pop(kind.name, [kind.schema.to_frame()])).rechunk()
             for kind in self._kinds
         }
 

@@ -23,7 +23,7 @@ MAX_UNANSWERED = 100_000
 
 _COUNTS = ("pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
 _ANSWER_TYPES = ("CNAME", "A", "AAAA", "PTR", "MX", "NS", "TXT")
-_FIELDS = {
+_FIELDS: dict[str, dict[str, pl.DataType]] = {
     "flow": {**dict.fromkeys(_COUNTS, pl.Int64()), "end": TEXT},
     "tcp": {"tcp_flags_ts": TEXT, "tcp_flags_tc": TEXT},
     "dns": {
@@ -50,8 +50,7 @@ _WANTED = {
 
 _SERVICES = {"tls": "ssl", "quic": "quic,ssl", "http2": "http", "krb5": "krb", "dcerpc": "dce_rpc"}
 _VERSIONS = {"TLSv1": "TLSv10", "TLS 1.1": "TLSv11", "TLS 1.2": "TLSv12", "TLS 1.3": "TLSv13"}
-_DNS_PORTS = [53, 5353, 5355]
-_DHCP_CLIENT_PORT, _FIRST_CLIENT_PORT = 68, 1024
+_DNS_PORT, _DHCP_CLIENT_PORT, _FIRST_CLIENT_PORT = 53, 68, 1024
 _SIDES = [("orig_h", "resp_h"), ("orig_p", "resp_p")]
 _PERCENT_CODES = {spelling % code: chr(code) for code in range(32, 127) for spelling in ("%%%02x", "%%%02X")}
 _FIN, _SYN, _RST, _PUSH, _ACK = 1, 2, 4, 8, 16
@@ -157,7 +156,7 @@ def _flows(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _client_first(events: pl.DataFrame) -> pl.DataFrame:
-    """Suricata takes a server's stray packet for the start of a flow. Zeek goes by the ports, and so do we."""
+    """Suricata takes a server's stray packet for the start of a flow. Like Zeek, we go by the ports."""
     has_syn = pl.col("tcp_flags_ts").str.to_integer(base=16, strict=False).fill_null(0) & _SYN > 0
     to_client = (pl.col("resp_p") >= _FIRST_CLIENT_PORT) | (pl.col("resp_p") == _DHCP_CLIENT_PORT)
     from_server = pl.col("orig_p").is_between(1, _FIRST_CLIENT_PORT - 1) & pl.col("proto").is_in([TCP, UDP])
@@ -208,8 +207,9 @@ def _look_ups(events: pl.DataFrame) -> pl.DataFrame:
     is_ungrouped = (grouped == "") & events["answers"].is_not_null()
     answers = mended(grouped, is_ungrouped, lambda _: _rdata(events["answers"].filter(is_ungrouped)))
     is_reply = pl.col("type").is_in(["answer", "response"]).fill_null(False)
-    # Some versions give a reply its packet's endpoints, and others its flow's.
-    is_reversed = is_reply & pl.col("orig_p").is_in(_DNS_PORTS) & ~pl.col("resp_p").is_in(_DNS_PORTS)
+    # Version 3 puts the server first in a reply, though over TCP not always.
+    is_to_server = (pl.col("resp_p") == _DNS_PORT) & (pl.col("orig_p") != _DNS_PORT)
+    is_reversed = (pl.col("type") == "response") & ~is_to_server
     return _swapped(events, is_reversed, _SIDES).select_seq(
         *(*_OF_FLOW, "id"),
         answers=answers,

@@ -10,7 +10,8 @@ from zeek_bridge.logs.schema import Positions
 
 FORMAT = 1
 MAX_BOOKMARKS = 50_000
-_FORGOTTEN, _HEADERS = "forgotten", "headers"
+_FORGOTTEN, _HEADERS, _COMPANIONS = "forgotten", "headers", "companions"
+_DAY_S = 86_400
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,12 @@ class Bookmarks:
             raise UserError("the log positions in this state were written by a newer zeek-bridge")
         self._forgotten: list[float] = stored.pop(_FORGOTTEN, {}).get("times", [])
         self._headers: dict[str, str] = stored.pop(_HEADERS, {})
+        companions = stored.pop(_COMPANIONS, None)
         self.by_log = {log: Bookmark(**value) for log, value in stored.items()}
+        # Release 0.2.0 read no companion logs. Their archives would describe flows that are long gone.
+        reached = max((mark.time for mark in self.by_log.values()), default=0.0)
+        self.companions_since: float = companions["since"] if companions else max(reached - _DAY_S, 0.0)
+        self._has_stored_since = bool(companions)
 
     def get(self, log: str) -> Bookmark:
         return self.by_log.get(log) or Bookmark()
@@ -94,6 +100,9 @@ class Bookmarks:
                 self._store(_FORGOTTEN, {"times": self._forgotten})
 
     def take_changes(self) -> dict[str, Any]:
+        if self._changes and not self._has_stored_since:
+            self._store(_COMPANIONS, {"since": self.companions_since})
+            self._has_stored_since = True
         changes, self._changes = self._changes, {}
         return changes
 

@@ -41,7 +41,7 @@ PACKINGS = (
         "gz",
         re.compile(rb"\x1f\x8b"),
         lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
-        igzip_lib.IsalError,
+        igzip_lib.IsalError,  # type: ignore[arg-type]
     ),
     Packing(
         "zstd",

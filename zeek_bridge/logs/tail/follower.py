@@ -146,6 +146,8 @@ class Follower:
             assert copy.head
             mark = self._bookmarks.get(copy.log)
             is_spent = mark.is_twin or (copy.is_packed and copy.status.st_size == mark.archive_bytes)
+            if self.follow and copy.is_companion:
+                is_spent |= copy.status.st_mtime < self._bookmarks.companions_since
             if is_spent or (
                 copy.log not in self._owed and self._bookmarks.was_forgotten(copy.log, copy.head.time)
             ):
