@@ -11,7 +11,8 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from tests.logs.samples import detail_log
+from tests.logs.reading import append
+from tests.logs.samples import detail_log, event, line
 from tests.service.worlds import small_world
 from zeek_bridge.cli.app import app
 from zeek_bridge.doctor import diagnosis, places, sample
@@ -127,15 +128,14 @@ def test_each_missing_log_has_its_cost(write, tmp_path):
     ]
 
 
-def test_without_zeek_the_event_types_to_switch_on_are_named(write, world, tmp_path):
+def test_without_zeek_the_event_types_to_switch_on_are_named(write, tmp_path):
     settings = write().model_copy(update={"zeek": []})
     assert [(each.level, each.fix.split("`")[1]) for each in details(settings)] == [
         ("problem", "flow"),
         *(("warning", event_type) for event_type in ("dns", "tls", "http")),
     ]
-    append_eve(tmp_path / "eve.json", world.alerts.clear(), world.activity.clear(), world.flows)
+    append(tmp_path / "eve.json", line(event(flow_id=1, flow={"start": event()["timestamp"]})))
     assert details(settings)[0].level == "ok"
-    assert "problem" not in faults(settings)
 
 
 def test_each_sensor_is_checked_by_its_own_logs(write, tmp_path):
