@@ -151,8 +151,9 @@ class DetailWriter:
             uri=self._choices["paths"].pick(rows, path),
             has_referrer=pl.col("referred_share") > pl.Series(referred),
             user_agent=self._choices["agents"].pick(rows, trait(rows["client"].to_numpy(), salt=8)),
-            request_bytes=(pl.col("orig_bytes") - headers).clip(0) * (pl.col("method") == "POST"),
-            response_bytes=(pl.col("resp_bytes") - headers).clip(0),
+            request_bytes=(pl.col("orig_bytes").fill_null(0) - headers).clip(0)
+            * (pl.col("method") == "POST"),
+            response_bytes=(pl.col("resp_bytes").fill_null(0) - headers).clip(0),
             status=pl.lit(200, pl.UInt16),
             response_type=pl.when(pl.col("resp_bytes") > headers).then(
                 self._choices["reply_types"].pick(rows, reply)

@@ -95,9 +95,12 @@ class World:
         """Those given and then, in the same order, the look-ups that each may need."""
         if not (resolvers := self.resolvers):
             return list(self.streams)
+        answered = replace(DNS, outcomes={"looked up": 1})
         lookups = (
             Stream(
-                replace(DNS, name=own.name, attack=own.attack, dialect=own.dialect), stream.clients, resolvers
+                replace(answered, name=own.name, attack=own.attack, dialect=own.dialect),
+                stream.clients,
+                resolvers,
             )
             for stream in self.streams
             for own in [stream.behaviour]
