@@ -29,7 +29,6 @@ DNS_PORT, NTP_PORT = 53, 123
 MAIL_AND_FTP_PORTS = (21, 25, 465, 587)
 
 _NONE = np.uint64(0)
-_DOWNLOAD = BIT.program | BIT.document | BIT.opaque
 
 
 class Flows(NamedTuple):
@@ -151,14 +150,6 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
     if not (channel.network or record.is_inward):
         channel.network = record.network
         _count_trait(memory, record.network, channel.destination, now)
-    is_strange = find(memory.destinations, channel.destination).vouchers == 0
-    if (
-        record.signs & _DOWNLOAD
-        and is_strange
-        and (record.signs & BIT.disguised or not record.signs & BIT.service_name)
-    ):
-        host = _arrival(memory.hosts, record.host, now)
-        host.downloaded_at, host.downloaded_from = record.ts, channel.destination
 
 
 @kernel
@@ -359,8 +350,6 @@ def _open(
         host = _arrival(memory.hosts, host_key, now)
         memory.site[0].hosts += host.worth == 1
         host.worth = min(host.worth + 1, 30)
-        follows_download = 0 <= start - host.downloaded_at < 900 and host.downloaded_from != destination
-        channel.signs = BIT.after_download * follows_download
 
 
 @kernel

@@ -33,10 +33,7 @@ MAX_LESSONS_PER_TRAIT = 16
 MAX_POPULAR_HOSTS = 24
 
 _KINDS = len(KINDS)
-# After a download, a person goes on browsing. A program that has just been run shows one of these.
-_NO_BROWSER = (
-    BIT.post | BIT.script | BIT.address_host | BIT.no_agent | BIT.self_signed | BIT.mail_or_ftp | BIT.spray
-)
+
 
 NOTE = np.dtype(
     [
@@ -215,8 +212,6 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
         signs &= ~BIT.unreferred
     if channel.records:
         signs &= ~BIT.unknown_protocol
-    if not signs & _NO_BROWSER or now - channel.opened_at > parameters.new_s:
-        signs &= ~BIT.after_download
     return int(signs)
 
 

@@ -56,8 +56,6 @@ HOST = _entry(
     ("looked_up_at", _TIME),
     ("score", _TIME),  # The highest of its channels',
     ("scored_at", _TIME),  # since this time.
-    ("downloaded_at", _TIME),
-    ("downloaded_from", _KEY),
     ("alerted_at", _TIME),
     ("signature", np.int64),
     # Its two oddest recent channels.
@@ -137,9 +135,7 @@ class Memory(NamedTuple):
             return
         for name in self._fields[:-2]:
             table = getattr(self, name)
-            _refill(
-                table, stored[name].view(table.dtype)
-            )  # A file does not say that its records are aligned.
+            _refill(table, stored[name].view(table.dtype))  # A file forgets that records are aligned.
         self.site[:], self.queue[: len(stored["queue"])] = stored["site"], stored["queue"]
         self.site["dequeued"], self.site["queued"] = 0, len(stored["queue"])
 

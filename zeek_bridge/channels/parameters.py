@@ -34,11 +34,11 @@ class Parameters(NamedTuple):
     near_alert_s: float = 600.0  # An odd channel that begins this near to an alert on its host teaches too.
 
     # The threshold.
-    least_threshold: float = 6.5
-    most_threshold: float = 10.5  # However odd a site's own traffic is, the clearest cases still go out.
+    least_threshold: float = 6.0
+    most_threshold: float = 10.0  # However odd a site's own traffic is, the clearest cases still go out.
     tail_per_day: float = 12.0  # The threshold lies above the score that this many destinations a day reach,
     tail_margin: float = 2.5  # by this much.
-    least_lead: float = 2.5
+    least_lead: float = 2.25
     told_likeness: float = float("inf")  # A channel this like a lesson is a lead whatever its score.
     leads_per_day: float = 300.0  # No more channels than about this become leads.
     sensitivity_span: float = 4.0  # How far `sensitivity` moves the threshold, from 0 to 1.

@@ -53,7 +53,6 @@ SIGNS = (
     Sign("established", -1.5, "the destination has been in use here for a while"),
     # From its host.
     Sign("new_host", -2.0, "the host itself is new, so everything that it does is"),
-    Sign("after_download", 2.5, "it began just after the host fetched a program or an opaque file"),
     # From the other judges.
     Sign("alerted", 3.0, "Suricata has alerted on the destination"),
     Sign("flagged", 2.0, "the flow model calls its flows attacks"),
