@@ -121,15 +121,23 @@ def show_update(report: dict[str, Any], *, rebuilt: bool = False) -> None:
         stays = f"Model version {report['version']} stays" if report["version"] else "There is no model"
         show(f"{stays}: {report['note']}.")
         return
-    news = (
-        f"{plural(report['new_hits'], 'new label')} and {plural(report['new_sample'], 'newly sampled flow')}"
+    counted = ((report["new_hits"], "new label"), (report["new_sample"], "newly sampled flow"))
+    news = ["the analysts' latest labels and allowlist"] * report["new_guidance"]
+    news += [plural(count, noun) for count, noun in counted if count]
+    how = (
+        "was rebuilt from the stored evidence"
+        if rebuilt
+        else f"learned from {' and '.join(news or ['its lessons'])}"
     )
-    how = "was rebuilt from the stored evidence" if rebuilt else f"learned from {news}"
     show(f"Model version {report['version']} {how}.")
     if report["teachers"]:
         show("It finds look-alikes of:")
         # An analyst's label has no signature id.
         rows = (("", id if int(id) > 0 else "", name) for id, name in report["teachers"].items())
         show_table(rows, right=(1,))
+    elif report["lessons"]:
+        show(
+            f"It finds look-alikes of {plural(report['lessons'], 'lesson')} from elsewhere; see `teach --list`."
+        )
     else:
         show("No behaviour is hit often enough yet to be called an attack.")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+import polars as pl
+
 from zeek_bridge.features.addresses import Network
 from zeek_bridge.features.observer import Observations, Observer
 from zeek_bridge.logs.schema import Details
@@ -15,6 +17,7 @@ OnProgress = Callable[[int, int], None]  # Flows read so far, and bytes still to
 class Scanned(NamedTuple):
     details: Details  # They come no later than their flows.
     flows: list[Observations]  # One for each sensor among them, with the context of the flows before.
+    alerts: pl.DataFrame  # ALERTS of the intel log or, where the flows are EVE's own, of EVE.
 
 
 class Scan:
@@ -44,7 +47,7 @@ class Scan:
             while batch := logs.read():
                 self.flows_read += len(batch.flows)
                 self.bad_lines += batch.bad_lines
-                yield Scanned(batch.details, observer.observe_all(batch.flows))
+                yield Scanned(batch.details, observer.observe_all(batch.flows), batch.alerts)
                 backlog = logs.backlog_bytes()
                 if self._on_progress:
                     self._on_progress(self.flows_read, backlog)

@@ -72,6 +72,8 @@ class Update:
     cpu_s: float = 0.0
     failed: bool = False
     imported: dict[str, float] = field(default_factory=dict)  # The vote weight of each imported member.
+    new_guidance: bool = False  # Whether the analysts' labels or the allowlist had changed.
+    lessons: int = 0  # How many channels the version in force compares with.
 
 
 @dataclass

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.evidence.tables import IS_DUE, MAX_HITS, MAX_SAMPLE, Evidence, as_hits
 from zeek_bridge.features.observer import feature_codes
@@ -111,6 +112,10 @@ class Trainer:
         hits = as_hits(matches, chance, due=True)
         self._buffer.add_hits(hits)
         self._note_due(Evidence(hits=hits))
+
+    def add_late_lessons(self, channels: Sequence[Labelled]) -> int:
+        """The same for channels. Returns how many are new."""
+        return self._book.add_due(channels)
 
     def mature(self, periods: Sequence[Period], least_s: float = 0.0) -> None:
         """Ages the evidence, and makes due what has waited out the label delay on its own sensor's clock."""
@@ -357,6 +362,8 @@ class Trainer:
             noisy,
             cpu_s,
             imported=weights_of(self.imported_members()),
+            new_guidance=learned.guidance != guidance_revision,
+            lessons=len(self._model.lessons.examples) if self._model else 0,
         )
 
     def _adopt(self, model: Model) -> None:

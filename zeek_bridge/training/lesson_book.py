@@ -49,6 +49,16 @@ class LessonBook:
         if len(self._own) > 2 * MAX_OWN:
             self._thin()
 
+    def add_due(self, labelled: Sequence[Labelled]) -> int:
+        """Takes channels of the past, whose lessons are due at once. Returns how many are new and kept."""
+        before = set(self._own)
+        self.add(labelled)
+        self._thin()
+        new = [entry for key, entry in self._own.items() if key not in before]
+        for entry in new:
+            entry.age_s, self.has_news = 0.0, True
+        return len(new)
+
     def mature(self, horizons: Mapping[str, float], traffic_s: float, max_age_s: float) -> None:
         """Makes due what began before its sensor's horizon, and drops what has been due too long."""
         self._thin()
