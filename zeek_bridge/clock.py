@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from zeek_bridge.kernels import njit
 from zeek_bridge.state import State
 
 STEP_AHEAD_S = 3600  # One flow may move the clock this far.

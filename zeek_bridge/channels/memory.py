@@ -8,12 +8,12 @@ several from many.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.channels.signs import SIGNS
 from zeek_bridge.channels.traits import KINDS
 from zeek_bridge.instructions import count_bits
+from zeek_bridge.kernels import njit
 from zeek_bridge.state import State
 
 SLOTS = 1 << 18

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 from publicsuffixlist import PSLFILE
 
 from zeek_bridge.channels.signs import BIT
 from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.kernels import njit
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
 _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com", "*.ck", "!www.ck".

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.channels import traits
@@ -14,6 +13,7 @@ from zeek_bridge.channels.rows import Rows
 from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.features.keys import Keys, mix, repeats, text_keys
 from zeek_bridge.features.observer import rows_of
+from zeek_bridge.kernels import njit
 from zeek_bridge.logs.schema import X509, Details
 
 LOOKUP, ANSWER, HANDSHAKE, REQUEST = range(4)

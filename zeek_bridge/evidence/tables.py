@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, last_rows, mix, number_distinct, repeats, totals
 from zeek_bridge.features.observer import OBSERVED, Observations
+from zeek_bridge.kernels import njit
 from zeek_bridge.labels.matching import MATCHES
 from zeek_bridge.logs.schema import extended
 from zeek_bridge.model.novelty import BEHAVIOUR_CELLS, behaviour_cells

@@ -5,8 +5,9 @@ from ipaddress import IPv4Network, IPv6Network
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
+
+from zeek_bridge.kernels import njit
 
 Addresses = NDArray[np.uint64]  # Two columns: the high and the low half. IPv4 is mapped to ::ffff:0:0/96.
 Network = IPv4Network | IPv6Network

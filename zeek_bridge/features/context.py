@@ -6,13 +6,13 @@ addresses churns through one way while established hosts keep the other.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.flow import FlowArrays
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.features.table import encode
 from zeek_bridge.instructions import prefetch
+from zeek_bridge.kernels import njit
 from zeek_bridge.state import State
 
 WINDOW_S = 15

@@ -10,7 +10,6 @@ from ipaddress import IPv4Network, IPv6Network, collapse_addresses, ip_network
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.addresses import IPV4_MAPPED, Network, parse_addresses, within
@@ -18,6 +17,7 @@ from zeek_bridge.features.flow import UNSTATED, YES, FlowArrays
 from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.instructions import count_bits
+from zeek_bridge.kernels import njit
 from zeek_bridge.state import State
 
 # Zeek's own default is wider: it takes in the carrier, benchmark and documentation ranges, which anonymised

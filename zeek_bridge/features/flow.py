@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import DOUBLING, INDEX, Codes, encode
+from zeek_bridge.kernels import njit
 from zeek_bridge.logs.schema import ICMP, ICMP6, TCP, UDP
 
 NO, YES, UNSTATED = range(3)  # What a log says of whether an end is local.

@@ -10,10 +10,11 @@ from typing import Any
 import nanoarrow as na
 import numpy as np
 import polars as pl
-from numba import njit
 from numba.extending import intrinsic
 from numba.types import int64, uint64
 from numpy.typing import NDArray
+
+from zeek_bridge.kernels import njit
 
 Keys = NDArray[np.uint64]
 Numbers = NDArray[np.int32]

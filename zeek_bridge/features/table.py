@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from zeek_bridge.kernels import njit
 
 
 class Group(StrEnum):

@@ -8,11 +8,11 @@ Each note rests only on the flows before it, so none depends on where batches we
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, PERSISTENT_SPELLS, SPELL_S
+from zeek_bridge.kernels import njit
 
 SLOTS, WAYS = 1 << 16, 4
 MAX_SIGNATURES = 4
@@ -227,9 +227,7 @@ def enter(
         elif (
             host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S
         ):
-            _note_host(
-                notes[count], host, now
-            )  # A scan's last flows are no part of what comes next.
+            _note_host(notes[count], host, now)  # A scan's last flows are no part of what comes next.
             host.unnoted[0], count = 0, count + 1
         channel = channels[_place(channels, attacks.channel[i], now)]
         if not _follows(channel, attacks.channel[i], end):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import FEATURES, Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.trees import Places, is_array
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 

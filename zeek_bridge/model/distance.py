@@ -1,10 +1,10 @@
 """How alike two flows are: a weighted Manhattan distance between the logarithms of their own features."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import DOUBLING, FEATURES, FLOW_WIDTH, INDEX, Codes
+from zeek_bridge.kernels import njit
 
 # What a doubling of a feature, or a change from no to yes, adds to the distance, in quarters. Timing depends
 # on the network more than on the program, so it counts little. A feature that is not named counts nothing,

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.bayes import BayesLeaves, add_confidence
 from zeek_bridge.model.stage import Judgement
 from zeek_bridge.model.trees import BLOCK, Places, Trees, is_array, load, stump, walk, workspace

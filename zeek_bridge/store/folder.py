@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.store.files import durable_file, private  # noqa: F401
+from zeek_bridge.store.files import private
 
 FORMAT = 2  # Of everything in the folder, checkpoint files included.
 _MAX_JOURNAL_BYTES = 4 << 20

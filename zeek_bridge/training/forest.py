@@ -5,12 +5,12 @@ few of the benign look-alikes that only deep nodes can set apart, and those are 
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.evidence.background import Floats
 from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.trees import LEAF, NODE
 from zeek_bridge.training.examples import Examples, draw

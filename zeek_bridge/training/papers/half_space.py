@@ -5,10 +5,10 @@ few hundred nodes that the window's flows reach are ever built, of the 65,535 in
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import DOUBLING, FEATURES, Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.trees import LEAF, NODE, TreeSum
 
 THIN_SHARE = 0.1  # Of the window.
