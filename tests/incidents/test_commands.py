@@ -233,3 +233,12 @@ def test_on_the_office_scenario_mirai_ranks_high_and_false_incidents_are_few(dat
         if row["label"] == "normal"
     ]
     assert max(map(false.count, false), default=0) <= 3
+
+
+@pytest.mark.slow
+def test_the_exposed_scenario_sends_at_most_three_events_a_day(data, tmp_path, run, told):
+    folder = data / "scenarios" / "exposed"
+    run("replay", "--zeek", folder / "conn.log.gz", "--eve", folder / "eve.json.gz")
+    days = [event["timestamp"][:10] for event in incidents_in(tmp_path / "state")]
+    print(f"events on {days}, for {len(told('incidents', '--limit', 0))} incidents")
+    assert 0 < max(map(days.count, days)) <= 3 and len(told("incidents", "--limit", 0)) > 100

@@ -1,4 +1,6 @@
 import re
+import socket
+import struct
 import subprocess
 
 import pytest
@@ -127,3 +129,49 @@ def test_suricata_accepts_every_kind_of_rule(suricata, tmp_path):
     done = subprocess.run([suricata, "-T", "-v", "-S", rules, "-l", tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert f"{len(EVERY_KIND)} rules successfully loaded, 0 rules failed" in done.stdout
+
+
+def tcp_packet(source, source_port, destination, port, flags):
+    segment = struct.pack("!HHIIBBHHH", source_port, port, 1, 1, 5 << 4, flags, 1024, 0, 0)
+    return ip_packet(source, destination, 6, segment)
+
+
+def look_up(name):
+    question = b"".join(bytes([len(part)]) + part.encode() for part in name.split(".")) + b"\0\0\1\0\1"
+    message = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + question
+    return ip_packet(
+        "10.0.0.9", "10.0.0.53", 17, struct.pack("!4H", 40000, 53, 8 + len(message), 0) + message
+    )
+
+
+def ip_packet(source, destination, proto, payload):
+    header = struct.pack("!BBHIBBH", 0x45, 0, 20 + len(payload), 0, 64, proto, 0)
+    return header + socket.inet_aton(source) + socket.inet_aton(destination) + payload
+
+
+SYN, ACK, FIN = 2, 16, 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("packets", "fires"),
+    [
+        *(
+            ([tcp_packet(HOST, 40000, FAR, port, flag) for port in range(1, 150)], True)
+            for flag in (SYN, ACK, FIN)
+        ),
+        ([tcp_packet(HOST, 40000, FAR, 443, ACK)] * 300, False),
+        ([look_up("WWW.a.example")], True),
+        ([look_up("data.example")], False),
+    ],
+    ids=["SYN scan", "ACK scan", "FIN scan", "one busy flow", "name below", "name that ends alike"],
+)
+def test_rules_fire_on_any_scan_and_on_names(suricata, tmp_path, packets, fires):
+    exported = [Indicator("scan", HOST, None, 6), Indicator("dns", None, "a.example")]
+    (rules := tmp_path / "exported.rules").write_text(as_rules(dict.fromkeys(exported, "ab12")))
+    records = (struct.pack("<4I", 1, at, len(each), len(each)) + each for at, each in enumerate(packets))
+    raw_ip = struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 101)
+    (capture := tmp_path / "capture.pcap").write_bytes(raw_ip + b"".join(records))
+    command = [suricata, "-r", capture, "-k", "none", "-S", rules, "-l", tmp_path, "--runmode", "single"]
+    subprocess.run([*command, "--set", "unix-command.enabled=no"], check=True, capture_output=True)
+    assert ("incident ab12" in (tmp_path / "eve.json").read_text()) == fires

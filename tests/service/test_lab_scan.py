@@ -12,10 +12,12 @@ import pytest
 from tests.service.worlds import evidence_in
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import DAY, HOUR, append_flows
+from zeek_bridge.incidents import views
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
 from zeek_bridge.logs.sources import conn_logs
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.incidents import list_incidents
 from zeek_bridge.triage.export import as_rules
 from zeek_bridge.triage.indicators import Indicator
 
@@ -64,7 +66,7 @@ def days(data, lab, tmp_path_factory):
 
 def incidents_of(state):
     with StateFolder(state) as folder:
-        return [dict(row) for row in folder.db.execute("SELECT * FROM incidents")]
+        return list(map(views.as_json, list_incidents(folder.db)))
 
 
 def run_suricata(folder, *arguments):
