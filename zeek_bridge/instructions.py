@@ -4,6 +4,7 @@ They are written in LLVM's own terms, so each processor gets the nearest that it
 check bounds only where the kernel does.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -19,8 +20,8 @@ CACHE_LINE_BYTES = 64
 # For code that reads log text, which is hostile: every index is checked. A check that can raise would keep
 # numba from dropping its reference counts, at twice the cost, so the inlined helpers have none.
 kernel = njit(cache=True, nogil=True, boundscheck=True, error_model="numpy")
-_INLINING: dict[str, Any] = {"forceinline": True, "_nrt": False}
-inlined = njit(cache=True, boundscheck=True, **_INLINING)
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]]
+inlined = njit(cache=True, forceinline=True, boundscheck=True, _nrt=False)  # type: ignore[call-overload]
 
 
 _FOR_WRITING, _KEEP_CLOSE, _IS_DATA = map(cgutils.int32_t, (1, 3, 1))

@@ -70,7 +70,7 @@ def test_sound_logs_pass_every_check_and_nothing_is_written(write, world):
 
 @pytest.mark.parametrize(
     ("shift_s", "expected"),
-    [(-300, "problem clocks: Suricata's clock is about 5 minutes behind"), (300, "ahead of Zeek's")],
+    [(-300, "warning clocks: Suricata's clock is about 5 minutes behind"), (300, "ahead of Zeek's")],
 )
 def test_a_skewed_clock_is_measured(write, world, shift_s, expected):
     assert expected in faults(write(alerts=world.alerts.with_columns(pl.col("ts") + shift_s)))

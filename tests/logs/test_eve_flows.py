@@ -159,7 +159,7 @@ def test_both_sensors_flows_get_the_same_labels(data, capture):
     def labelled(zeek):
         settings = Settings(zeek=zeek, eve=[str(folder / "eve.json")])
         flows = FlowBatch.concat(list(iter(flow_logs(zeek, settings.eve, follow=False).read, None))).flows
-        alerts = pl.concat(match_logs(settings)[0]).filter("teaches").select("signature_id", "uid")
+        alerts = pl.concat(match_logs(settings)[0]).select("signature_id", "uid")
         return set(
             alerts.join(flows, "uid").select("signature_id", "orig_h", "orig_p", "resp_h", "resp_p").rows()
         )

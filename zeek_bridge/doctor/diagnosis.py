@@ -76,7 +76,8 @@ def _check_sensor(logs: SensorLogs, policy: Policy, now: float) -> Iterator[Find
     if eve and len(events.activity):
         yield clocks.check_recency(SURICATA.name, events.activity["ts"], now)
     if conn and len(flows) and len(alerts):
-        yield clocks.check_skew(flows, alerts)
+        if has_zeek:
+            yield clocks.check_skew(flows, alerts)
         yield labels.check_matches(flows, alerts, now, is_cut=conn.is_cut)
     if eve:
         yield labels.check_teachers(alerts, policy)

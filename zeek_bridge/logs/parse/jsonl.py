@@ -139,7 +139,7 @@ def _read_object(
                 level = levels[_U(depth)]
                 before[level.node, row], after[level.node, row] = level.before, at + 1
                 if depth == 0:
-                    return at + 1
+                    return int(at + 1)
                 depth, at = depth - 1, _skip_spaces(text, at + 1)
             if text[_U(at)] != _COMMA:
                 return -1
@@ -173,7 +173,7 @@ def _end_of_text(text: Text, at: int) -> int:
     while True:
         stops = positions_of(text, at, _QUOTE) | positions_of(text, at, _BACKSLASH)
         stops |= positions_of(text, at, NEWLINE)
-        at += lowest_bit(stops)
+        at += int(lowest_bit(stops))
         if stops and text[_U(at)] != _BACKSLASH:
             return at
         if stops:
