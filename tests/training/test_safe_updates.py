@@ -69,7 +69,9 @@ def test_a_rule_that_fires_on_everything_teaches_nothing(world, undisturbed, sha
     noise = alerts_on(some(world.flows.filter(TROUBLE), share), 9000099)
     disturbed = detection(world, alerts=pl.concat([world.alerts, noise]))
     assert_as_good(disturbed, undisturbed)
-    assert any(9000099 in update.noisy_signatures for _, update in disturbed[2].updates) == (share > 0.05)
+    assert any(9000099 in update.noisy_signatures for _, update in disturbed[2].take_journal().updates) == (
+        share > 0.05
+    )
 
 
 @pytest.mark.parametrize(

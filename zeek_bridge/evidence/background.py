@@ -64,7 +64,7 @@ def estimate_background(
         rate, counts[signature] = background_rate(spread_hits, spread_flows, p)
         rates[signature] = rate
         channel_hits = np.bincount(channels, hits.flows[own])[channels]
-        # A busy channel spreads over many behaviours, some of which draw extra hits by luck. So both must agree.
+        # A busy channel spreads over many behaviours, and some draw extra hits by luck. Both must agree.
         excess[own] = np.minimum(
             excess_share(hit_flows[behaviours], rate * flows[behaviours]),
             excess_share(channel_hits, rate * channel_flows[channels] * _margin(channel_hits, p)),
@@ -115,7 +115,7 @@ def background_rate(hits: Floats, flows: Floats, p: Parameters) -> tuple[float, 
 
 
 def _margin(hits: Floats, p: Parameters) -> Floats:
-    """With many hits on a channel, a small error in the rate would be significant. So they must exceed it more."""
+    """With many hits on a channel, a small error in the rate would look significant."""
     return np.interp(hits, (20, 65), (1, p.busy_channel_margin))
 
 

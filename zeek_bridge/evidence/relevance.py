@@ -49,7 +49,7 @@ class Relevance:
         return ~(_is_about_content(hits, p) | self._is_routine(hits, evidence.sample, p))
 
     def _is_routine(self, hits: pl.DataFrame, sample: pl.DataFrame, p: Parameters) -> NDArray[np.bool_]:
-        """Whether the service was popular before its first hit, or the host was using this internal server."""
+        """Whether the service was popular before its first hit, or is internal and this host was using it."""
         flows = pl.concat(
             rows.lazy().filter(IS_DUE).select("episode", "end", **_TRAITS).remove("inbound")
             for rows in (sample, hits)

@@ -7,9 +7,7 @@ class Parameters(NamedTuple):
     """A site sets none of these; `sensitivity` is its one control. Distances are in `distance.UNIT`."""
 
     # Which hits are relevant.
-    burst_flows: float = (
-        30.0  # This many flows of one host in ten minutes are a burst, or a scan if they fail.
-    )
+    burst_flows: float = 30.0  # Of one host in ten minutes. If they fail, they are a scan or a flood.
     web_episodes: int = 18  # A web channel teaches once this many of its episodes were hit.
     popular_share: float = 0.25  # A service is popular if this share of the site's hosts use it,
     min_popular_hosts: int = 4  # but never fewer than this,
@@ -35,9 +33,7 @@ class Parameters(NamedTuple):
     local_host_episodes: float = 4.0  # Beyond this, a host's episodes of one behaviour count by their root.
     outside_host_episodes: float = 1.0  # The most that an outside host's episodes of one behaviour count for.
     background_hit_weight: float = 0.05  # A hit that chance explains may yet be the first of many.
-    fresh_boost: float = (
-        10.0  # How much the stream learners prefer evidence that is new since the last update.
-    )
+    fresh_boost: float = 10.0  # How much the stream learners prefer evidence since the last update.
 
     # The members.
     stream_rows: int = 48  # Rows of each class that a stream learner takes at each update.
@@ -57,9 +53,7 @@ class Parameters(NamedTuple):
 
     # The alert rate: a leaf's confidence.
     min_lift: float = 1.5  # Hits must exceed this many times the background rate, which is only an estimate.
-    few_hits: float = (
-        8.0  # A tree can fit a leaf around a few hits, so n hits lose few_hits / n of their score.
-    )
+    few_hits: float = 2.0  # A tree can fit a leaf around a few hits, so n hits lose few_hits / n.
     unseen_rows: float = 2.0  # Quiet rows that the sample is taken to have missed in a leaf by chance.
     min_coverage: float = 0.12  # A signature is taken to hit at least this share of an attack's episodes,
     max_coverage: float = 0.5  # and at most this share.
@@ -68,9 +62,7 @@ class Parameters(NamedTuple):
     doubt_margin: float = 2.0  # Hits that score this far short of significance still cast doubt on NORMAL.
 
     # Novelty.
-    min_excess: float = (
-        0.25  # A known attack is a hit with at least this probability of not being background.
-    )
+    min_excess: float = 0.1  # A known attack is at least this likely not to be a background hit.
     attack_spacing: float = 1.5  # Known attacks are kept this far apart, and their radius is at least this.
     neighbourhood: float = 10.0  # Known attacks within this distance are neighbours.
     radius_per_doubling: float = 1.3  # What each doubling of its neighbours adds to a known attack's radius.
@@ -85,9 +77,7 @@ class Parameters(NamedTuple):
     rare_host_hours: int = 12  # Hours of one host in which quiet look-alikes may have been seen.
 
     # Validation of a new version.
-    min_validation_hits: int = (
-        40  # Fewer held-out episodes cannot tell two models apart, so none are held out.
-    )
+    min_validation_hits: int = 40  # Held-out episodes. With fewer, none are held out.
     min_relative_merit: float = 0.75  # A candidate needs this share of the current version's merit.
 
 

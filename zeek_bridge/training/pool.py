@@ -27,7 +27,7 @@ from zeek_bridge.training.rates import leaf_confidence
 from zeek_bridge.training.sightings import first_sightings
 from zeek_bridge.training.streams import StreamLearner
 
-# Context tells a scan from one failed connection. Members without it still catch an attacker whose pace is new.
+# Context tells a scan from one failed connection. Members without it catch an attacker whose pace is new.
 STREAMS = {
     "hoeffding_tree": columns(Group.FLOW),
     "oza_bag": columns(Group.FLOW, Group.WINDOW, Group.HISTORY),
@@ -65,7 +65,7 @@ class Pool:
 
         model = Model(self._grow(training_set, request))
         flagged = validation.verdicts_on_hits(model, training_set) == ATTACK
-        # A background hit on busy normal traffic may share a leaf with attacks, but must not vouch for its kind.
+        # A background hit may share a leaf with attacks, but must not become a known attack.
         learned = flagged & (training_set.hits.excess > p.min_excess)
         model = replace(model, checks=(novelty_check(training_set, learned, self._random, p),))
         if sightings := first_sightings(training_set, learned, p):
@@ -124,7 +124,7 @@ def _grow_forest(
 
 
 def _with_analyst_labels(evidence: Evidence, labels: pl.DataFrame) -> Evidence:
-    """An analyst outranks Suricata. `attack` is a hit, and `normal` cancels its episode's hits and no others."""
+    """`attack` is a hit, and `normal` cancels its own episode's hits and no others."""
     if labels.is_empty():
         return evidence
     cleared = pl.col("episode").is_in(labels.remove("attack")["episode"].implode())

@@ -44,7 +44,7 @@ def leaf_confidence(
 
 
 def confidence(leaves: Records, sensitivity: float, p: Parameters) -> NDArray[np.float32]:
-    """From LEAF_COUNTS:
+    """From LEAF_COUNTS, by these formulas.
 
     share      = attacks / (hit + quiet)
     widespread = x / (1 + x), where x = (share / (attack_share * 3 ** (1 - 2 * sensitivity))) ** 3
@@ -116,7 +116,8 @@ def _count_signatures(
 ) -> None:
     """Adds each signature's hits to its leaves, and the attacks that they imply: `hits / coverage`.
 
-    Its coverage is the share of episodes that it hits, averaged over its hits (Elkan and Noto's label frequency).
+    Its coverage is the share of episodes that it hits, averaged over its hits: the label frequency of
+    positive-unlabelled learning.
     """
     touched = np.empty(len(leaves), np.int64)
     for signature, rate in enumerate(signatures.background_rates):
@@ -155,7 +156,7 @@ def significance(
 ) -> float:
     """The log-likelihood ratio of two rates, the leaf's and the background's, against one rate for both.
 
-        max(by flows, by episodes) + the background's term - few_hits / seen - log(all flows / the leaf's flows)
+        max(by flows, by episodes) + the background's term - few_hits / seen - log(all flows / leaf's flows)
 
     Counting flows, as Poisson, suits a rule that hits every one. Counting episodes, as binomial, suits a
     thresholded rule. The last term is Bonferroni's: the smaller the leaf, the more like it could have been
