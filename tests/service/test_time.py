@@ -100,13 +100,16 @@ def test_a_state_whose_clock_is_in_the_future_takes_todays_logs_for_the_present(
 
 
 @pytest.mark.parametrize("suricata_too", [True, False])
-def test_an_hour_in_1970_costs_no_evidence(chunks, tmp_path, suricata_too):
+def test_an_hour_in_1970_costs_no_evidence_of_other_hours(chunks, tmp_path, suricata_too):
     back_s = 600 - chunks[8].flows["ts"].min()
     lost = shifted(chunks[8:10], back_s, None if suricata_too else 0.0)
     for name, middle in (("steady", chunks[8:10]), ("reset", lost)):
         replayed(write_logs([*chunks[:8], *middle, *chunks[10:]], tmp_path / name), tmp_path / name / "state")
-    steady, reset = (len(evidence_in(tmp_path / name / "state").sample) for name in ("steady", "reset"))
-    assert reset > 0.9 * steady
+    steady, reset = (
+        set(evidence_in(tmp_path / name / "state").sample["uid"]) for name in ("steady", "reset")
+    )
+    of_other_hours = steady - {uid for chunk in lost for uid in chunk.flows["uid"]}
+    assert len(of_other_hours & reset) > 0.97 * len(of_other_hours)
     assert status_of(tmp_path / "reset/state")["outage_s"] <= HOUR
 
 

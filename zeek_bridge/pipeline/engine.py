@@ -116,8 +116,8 @@ class Engine:
         for sensor in self._archives.values():  # No more alerts will come for their flows.
             with self._turn_of(sensor):
                 self._match_late_alerts(sensor)
-            period = sensor.so_far()
-            period = replace(period, end=period.end + self.settings.label_delay + 1, silent_since=None)
+            end = self._archives_end[sensor.name] + self.settings.label_delay
+            period = replace(sensor.so_far(), end=end, silent_since=None)
             self.trainer.close_period(period, self.log_time() or period.end)
         self._archives.clear()
         self.tracker.flush()

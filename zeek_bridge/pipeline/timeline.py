@@ -15,6 +15,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self._latest: dict[str, Period] = {}  # The sensor that has been silent longest comes first.
+        self._passed_s = 0.0
         self._behind_s: dict[str, float] = {}  # Time that has passed here, and not yet on each sensor.
 
     def advance(self, periods: Sequence[Period]) -> float:
@@ -23,8 +24,8 @@ class Timeline:
         for period in periods:
             self._latest.pop(period.sensor, None)
             self._latest[period.sensor] = period
-            # A sensor's first period is taken to have passed beside the others'.
-            behind_s = self._behind_s.get(period.sensor, period.traffic_s if self._behind_s else 0.0)
+            # A new sensor's logs may go back as far as the others' do.
+            behind_s = self._behind_s.get(period.sensor, min(self._passed_s, MAX_BEHIND_S))
             lead_s = max(period.traffic_s - behind_s, 0.0)
             self._behind_s = {
                 name: min(self._behind_s.get(name, 0.0) + lead_s, MAX_BEHIND_S)
@@ -32,15 +33,19 @@ class Timeline:
             }
             self._behind_s[period.sensor] = max(behind_s - period.traffic_s, 0.0)
             self._latest = {name: self._latest[name] for name in self._behind_s}
-            added_s += lead_s
+            added_s, self._passed_s = added_s + lead_s, self._passed_s + lead_s
         return added_s
 
     def latest(self) -> list[Period]:
         return list(self._latest.values())
 
     def saved(self) -> State:
-        return {"latest": list(map(asdict, self._latest.values())), "behind_s": dict(self._behind_s)}
+        return {
+            "latest": list(map(asdict, self._latest.values())),
+            "passed_s": self._passed_s,
+            "behind_s": dict(self._behind_s),
+        }
 
     def restore(self, state: State) -> None:
         self._latest = {period["sensor"]: Period(**period) for period in state["latest"]}
-        self._behind_s = dict(state["behind_s"])
+        self._passed_s, self._behind_s = state["passed_s"], dict(state["behind_s"])
