@@ -230,7 +230,8 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
         teach(memory, key, signature, now)
     elif flows.shown[i] or _is_news(channel, judge, now) or (verdict == ATTACK and channel.flagged == 3):
         enqueue(memory, key, now)
-    flows.verdicts[i] = channel.verdict
+    # Where a conn row is all that is known, the flow model is the better judge of it.
+    flows.verdicts[i] = channel.verdict if channel.records else NORMAL
     return bool(flows.shown[i])
 
 

@@ -88,9 +88,15 @@ def enqueue(memory: Memory, key: np.uint64, now: float) -> None:
 def teach(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
     """Makes the channel a lesson at its next judgement, and has its host's odd channels looked at again."""
     channel = find(memory.channels, key)
+    channel.alerts += 1
     if channel.is_alerted:
+        has_doubled = channel.alerts & (channel.alerts - 1) == 0
+        if has_doubled and not find(memory.destinations, channel.destination).is_hostile:
+            channel.is_taught = False  # So many may be believed, though the first was not.
+            enqueue(memory, key, now)
         return
     channel.signature, channel.is_alerted, channel.is_taught = signature, True, False
+    channel.flows_before_alert = channel.flows
     enqueue(memory, key, now)
     host = find(memory.hosts, channel.host)
     if host.key:
@@ -121,14 +127,11 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
         return
 
     note = notes.entries[notes.count[0]]
-    for kind in range(_KINDS):
-        shown_by = _shown_by(memory, parameters, channel, kind)
-        note.rarity[kind] = judge.specificity[kind] / (1 + shown_by / parameters.half_destinations)
+    rate(memory, judge, channel, note.rarity)
     signs = _signs(memory, parameters, channel.key, now)
     note.prior = _prior(memory, judge, signs & ~HABITS)
     _take_label(memory, parameters, channel.key, note.prior, now)
-    # Rules stray on what the site has always done. An alert on that counts only if it is odd in itself.
-    note.is_credible = note.prior > parameters.odd_score or not signs & (BIT.established | BIT.new_host)
+    note.is_credible = _is_credible(parameters, channel, signs, note.prior)
     if channel.is_alerted and note.is_credible and not (channel.is_taught or destination.is_hostile):
         destination.is_hostile, signs = True, signs | BIT.alerted
         note.prior += _prior(memory, judge, BIT.alerted)
@@ -165,12 +168,29 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
 
 
 @inlined
+def _is_credible(parameters: Parameters, channel: np.record, signs: int, prior: float) -> bool:
+    """Rules stray on what a site has always done, and sooner or later on any busy channel."""
+    is_routine = signs & (BIT.established | BIT.new_host) and prior <= parameters.odd_score
+    since = channel.flows - channel.flows_before_alert
+    is_steady = channel.alerts >= max(parameters.steady_alerts, parameters.steady_share * since)
+    return bool(not is_routine and (channel.flows_before_alert <= parameters.early_flows or is_steady))
+
+
+@inlined
 def _shown_by(memory: Memory, parameters: Parameters, channel: np.record, kind: int) -> float:
     """How many other destinations show a trait. To a site that has seen few, nothing is known to be rare."""
     if not channel.traits[kind]:
         return np.inf
     unseen = parameters.unseen_destinations / (memory.site[0].kind_counts[kind] + 10)
     return float(others(find(memory.traits, channel.traits[kind]).destinations, channel.destination) + unseen)
+
+
+@kernel
+def rate(memory: Memory, judge: Judge, channel: np.record, rarity: NDArray[np.float32]) -> None:
+    """Fills in what it would mean, from 0 to 1, if a lesson shared each of the channel's traits."""
+    for kind in range(_KINDS):
+        shown_by = _shown_by(memory, judge.parameters, channel, kind)
+        rarity[kind] = judge.specificity[kind] / (1 + shown_by / judge.parameters.half_destinations)
 
 
 @kernel

@@ -73,7 +73,7 @@ CHANNEL = _entry(
     *((name, _ROW) for name in ("flow", "lookup", "request", "handshake")),  # Rows that show it, or 0.
     ("signature", np.int64),  # That it teaches for, or 0.
     ("names", _SET),  # That it looked up.
-    *((name, np.int64) for name in ("sent", "received", "flows", "records")),
+    *((name, np.int64) for name in ("sent", "received", "flows", "records", "alerts", "flows_before_alert")),
     *((name, _COUNT) for name in ("gaps", "log_gap", "log_gap_variance", "flagged", "together")),
     ("is_referred", np.bool_),
     ("is_taught", np.bool_),  # Its lesson has gone out.

@@ -19,6 +19,11 @@ class Parameters(NamedTuple):
     unseen_destinations: float = 60.0  # Over 10 more than a site has had, are taken to show any trait too.
     common_sign: float = 1.0  # A sign weighs at most its surprisal on this site, less this.
 
+    # Believing an alert on a channel.
+    early_flows: float = 8.0  # It is no accident if it comes within this many flows,
+    steady_alerts: float = 4.0  # or if this many come,
+    steady_share: float = 0.02  # on this share of the flows since the first.
+
     # The members.
     habit_share: float = 0.25  # Of the weight of a habit that counts towards an incident.
     likeness_weight: float = 3.0  # Of a trait that only the channel and a lesson show.

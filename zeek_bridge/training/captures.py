@@ -34,7 +34,7 @@ def lessons_in(labelled: Iterable[Labelled], capture: str) -> list[Lesson]:
     alerted_first = sorted(labelled, key=lambda each: not each.is_alerted)
     lessons = distinct(
         lesson
-        for channel, signature_id, signature, is_alerted in alerted_first
+        for channel, signature_id, signature, is_alerted, _ in alerted_first
         for lesson in [_portable(lesson_of(channel, signature_id, signature), capture)]
         if lesson.keys and (is_alerted or weight_of(lesson.signs) >= LEAST_WEIGHT_NEAR_ALERT)
     )

@@ -44,7 +44,8 @@ class LessonBook:
     def add(self, labelled: Iterable[Labelled]) -> None:
         for each in labelled:
             key = _identity(each.channel)
-            if each.channel.keys and (key not in self._own or not self._own[key].labelled.is_alerted):
+            known = self._own[key].labelled if key in self._own else None
+            if each.channel.keys and not (known and known.is_alerted and known.is_credible):
                 self._own[key] = _Entry(each)
         if len(self._own) > 2 * MAX_OWN:
             self._thin()
