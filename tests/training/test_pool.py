@@ -73,7 +73,7 @@ def test_the_votes_decide_on_known_traffic_and_the_novelty_check_on_the_rest(mod
 
 
 def test_a_known_attack_reaches_further_for_flows_from_outside():
-    ping = {"proto": 1, "service": None, "history": None, "orig_bytes": 4, "resp_bytes": 4}
+    ping = {"proto": 1, "resp_p": 0, "service": None, "history": None, "orig_bytes": 4, "resp_bytes": 4}
     strangers = [f"198.51.100.{n}" for n in range(40)]
     model = learned(evidence_of(BROWSING, crowd(ping, strangers, hit=1))).model
     assert judged(model, ping | {"orig_bytes": 18, "resp_bytes": 18}, "192.0.2.1") == ("attack", "votes")

@@ -1,4 +1,4 @@
-"""A leaf's confidence, and the weights that it rests on, worked by hand. docs/learning.md has the same leaf."""
+"""A leaf's confidence, and the weights that it rests on, worked by hand."""
 
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ def test_significance_counts_flows_or_episodes_whichever_tells_more():
     background = 7.240  # 10 * (ln(11 / 30) - 1 + 30 / 11)
     by_flows = 22.576  # 20 * (ln(22 / 3) - 1 + 3 / 22)
     by_episodes = (
-        28.333  # 20 * ln(0.5 / 0.06591) + 20 * ln(0.5 / 0.93409), for chance hits 6.591% of episodes
+        28.027  # 20 * ln(0.5 / 0.06591) + 20 * ln(0.5 / 0.93409), for chance hits 6.591% of episodes
     )
     penalties = 2 / 20 + np.log(10)
     assert significance_of(20, 5, 40) == approx(by_flows + background - penalties, abs=0.01)

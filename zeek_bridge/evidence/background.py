@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Numbers
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.parameters import Parameters
 
 COMMON = 0.75  # Of the behaviours: the share that is taken to be ordinary.
@@ -60,10 +60,10 @@ def estimate_background(
         hit_flows, hit_episodes = (
             np.bincount(behaviours, each[own], cells).astype(float) for each in (hits.flows, hits.episodes)
         )
-        spread_hits = np.bincount(behaviours, hits.flows[own] * spread[channels], cells)
+        spread_hits = np.bincount(behaviours, hits.flows[own] * spread[channels], cells).astype(float)
         rate, counts[signature] = background_rate(spread_hits, spread_flows, p)
         rates[signature] = rate
-        channel_hits = np.bincount(channels, hits.flows[own])[channels]
+        channel_hits = np.bincount(channels, hits.flows[own])[channels].astype(float)
         # A busy channel spreads over many behaviours, and some draw extra hits by luck. Both must agree.
         excess[own] = np.minimum(
             excess_share(hit_flows[behaviours], rate * flows[behaviours]),

@@ -68,7 +68,7 @@ class Relevance:
         self._popular = np.intersect1d(np.concatenate([self._popular, popular]), services)
         own = hits[[*_CHANNEL, "internal"]].join(channels, _CHANNEL, "left", maintain_order="left")
         regular = own["internal"] & (own["episodes"].fill_null(0) >= p.routine_episodes)
-        return (np.isin(services, self._popular) | regular.to_numpy()) & ~hits["inbound"].to_numpy()
+        return ((regular | pl.Series(np.isin(services, self._popular))) & ~hits["inbound"]).to_numpy()
 
 
 def _is_about_content(hits: pl.DataFrame, p: Parameters) -> NDArray[np.bool_]:

@@ -121,7 +121,7 @@ class TrainingSet:
         def unseen(amounts: Floats) -> Floats:
             rows_alike = group_sums(behaviour[sampled], np.ones(len(quiet)), behaviour[hit])
             missed = group_sums(behaviour[sampled], (amounts * (1 - chance))[sampled], behaviour[hit])
-            return missed / np.maximum(rows_alike, 1)
+            return np.asarray(missed / np.maximum(rows_alike, 1))
 
         ids, starts = _runs(hit_rows)
         known = evidence.signatures
@@ -213,6 +213,7 @@ def _capped(episodes: Floats, group: Numbers, inbound: Flags, p: Parameters) -> 
     thousandth quiet episode says no more than its first.
     """
     n = group_sums(group, episodes, group)
-    return episodes / np.where(
+    divisor: Floats = np.where(
         inbound, 1 + n / p.outside_host_episodes, np.sqrt(1 + n / p.local_host_episodes)
     )
+    return episodes / divisor

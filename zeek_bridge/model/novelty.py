@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys
 from zeek_bridge.features.table import FLOW_WIDTH, INDEX, Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.distance import first_near
 from zeek_bridge.model.stage import Judgement
 from zeek_bridge.model.trees import TreeSum, is_array

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.features.table import DOUBLING, FLOW_WIDTH, Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.distance import PORT, first_near
 from zeek_bridge.model.stage import Judgement
 from zeek_bridge.model.trees import is_array

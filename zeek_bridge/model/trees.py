@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import DTypeLike, NDArray
 
 from zeek_bridge.features.table import FEATURES, Codes
 from zeek_bridge.instructions import CACHE_LINE_BYTES
+from zeek_bridge.kernels import njit
 
 # A flow goes to node `child`, or to `child + 1` if its feature exceeds the threshold. Children come after
 # their parent. A leaf is its own child, with a threshold that nothing exceeds.

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.evidence.background import Floats
 from zeek_bridge.evidence.training_set import TrainingSet
 from zeek_bridge.features.keys import Numbers
 from zeek_bridge.features.table import Codes
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.parameters import Parameters
 
 

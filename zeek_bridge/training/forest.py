@@ -123,4 +123,4 @@ def _fit(hits: float, quiet: float) -> float:
     """The log-likelihood of rows that share one rate of hits."""
     if min(hits, quiet) < 1e-6:
         return 0.0
-    return hits * np.log(hits / (hits + quiet)) + quiet * np.log(quiet / (hits + quiet))
+    return float(hits * np.log(hits / (hits + quiet)) + quiet * np.log(quiet / (hits + quiet)))

@@ -59,4 +59,4 @@ def _busy_quiet_flows(training_set: TrainingSet, attacks: Flags, p: Parameters) 
     rows = training_set.sample_rows.select("channel", flows=pl.Series(training_set.sample.flows))
     busy = (pl.col("flows").sum().over(channel) >= p.busy_channel_flows) & ~channel.is_in(attacked)
     codes = training_set.sample.codes
-    return codes[rows.select(busy).to_series().to_numpy() & ~is_inbound(codes)]
+    return np.compress(rows.select(busy).to_series().to_numpy() & ~is_inbound(codes), codes, axis=0)

@@ -7,11 +7,11 @@ more than its background rate, and on enough episodes to mean that a fair share 
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from zeek_bridge.evidence.background import Floats
 from zeek_bridge.evidence.training_set import Hits, Sample, Signatures, TrainingSet
+from zeek_bridge.kernels import njit
 from zeek_bridge.model.parameters import Parameters
 from zeek_bridge.model.trees import Trees
 
@@ -73,7 +73,7 @@ def count_leaves(trees: Trees, training_set: TrainingSet, p: Parameters) -> Reco
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x.clip(-30, 30)))
+    return np.asarray(1 / (1 + np.exp(-x.clip(-30, 30))))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
