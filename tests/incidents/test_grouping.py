@@ -64,3 +64,14 @@ def test_destinations_are_bounded_and_their_flows_still_count(desk):
 def test_an_incident_that_is_over_leaves_the_tracker_and_stays_stored(desk):
     (incident,) = desk.add(beacon(0, HOUR + 1)).incidents()
     assert desk.wait(3 * DAY).incidents() == [incident] and not desk.tracker.saved()["open"]
+
+
+def test_an_infection_is_not_taken_into_a_false_incident_that_keeps_growing(desk):
+    desk.find(*(finding(n * 900, name=f"n{n}.example", port=443) for n in range(8)))
+    desk.find(finding(2 * HOUR, name="c2.example", port=443, family="Alpha"))
+    assert len(desk.incidents()) == 2 and desk.told("family")[-1] == "Alpha"
+
+
+def test_an_incidents_first_family_goes_out_at_once(desk):
+    desk.find(finding(0, name="a.example", port=443), finding(9, name="b.example", port=443, family="Alpha"))
+    assert len(desk.incidents()) == 1 and desk.told("family") == [None, "Alpha"]

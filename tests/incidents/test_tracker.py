@@ -16,6 +16,8 @@ from tests.incidents.desk import (
     observed,
     strangers,
 )
+from zeek_bridge.features.observer import feature_codes
+from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.notes import KEPT_PER_DAY
 from zeek_bridge.incidents.tracker import Tracker
@@ -176,3 +178,13 @@ def test_an_open_incident_that_was_pruned_comes_back_with_any_flow(desk):
     assert [each["port"] for each in incident["destinations"]] == [4444, 23]
     make_room(desk.folder, 0, set())
     assert desk.incidents() == [incident]
+
+
+def test_sample_flows_of_a_release_with_other_features_are_read_by_name(desk):
+    flows = observed([flow(0, duration=9.0, orig_bytes=5)])
+    (incident,) = desk.add(flows).incidents()
+    desk.db.execute("UPDATE feature_lists SET names = replace(names, '\"duration\"', '\"dropped\"')")
+    expected = flows.features.copy()
+    expected[:, INDEX["duration"]] = 0
+    stored = feature_codes(flows_named(desk.db, [incident["id"]]))
+    assert (stored == expected).all() and (stored != flows.features).any()

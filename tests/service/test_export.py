@@ -2,9 +2,8 @@ from pathlib import Path
 
 import polars as pl
 
-from zeek_bridge.service.requests import ask
-from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.triage.casefile import Casefile
 
 
 def test_only_confirmed_incidents_are_exported_and_undoing_withdraws_them(tmp_path, state, chunks, command):
@@ -33,5 +32,5 @@ def test_only_confirmed_incidents_are_exported_and_undoing_withdraws_them(tmp_pa
 def test_a_popular_destination_is_in_ordinary_use(state, chunks):
     flows = chunks[0].flows.filter(chunks[0].truth["label"] == "normal")
     popular = flows.filter(local_resp=False)["resp_h"].mode().min()
-    asked = {"addresses": [popular, "203.0.113.254"], "confirmed_hosts": []}
-    assert ask(Settings(state=state), "in_ordinary_use", **asked) == [popular]
+    with StateFolder(state) as folder:
+        assert Casefile(folder).in_ordinary_use([popular, "203.0.113.254"], []) == {popular}

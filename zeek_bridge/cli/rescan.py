@@ -1,5 +1,6 @@
 """The commands that take late labels from the sensors, and give confirmed incidents back."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,6 +64,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the incidents labelled attack as Suricata rules and a Zeek Intel file."""
+    gc.set_threshold(200_000)  # Reading incidents makes many objects and no garbage.
     from zeek_bridge.service import export as driver
 
     report = driver.export(settings_from(config, state=state), to, moment(since))

@@ -169,11 +169,15 @@ def _together(reports: list[Report], hosts: int = 0) -> Report:
 
 
 def _new_behaviours(incident: Incident) -> list[Destination]:
-    """The destinations that share neither address nor port with any that has been sent."""
+    """Unsent destinations that name the incident's first family, or have a new address and a new port."""
+    unsent = [each for each in incident.destinations if not (each.sent or each.covered)]
+    if not unsent:
+        return []
     sent = [each for each in incident.destinations if each.sent]
+    named = [each for each in unsent if each.finding and each.family]
+    if named and not any(each.family for each in sent):
+        return named
     addresses, ports = {each.address for each in sent}, {each.port for each in sent}
-    return [
-        each
-        for each in (incident.destinations if len(ports) < MAX_BEHAVIOURS else ())
-        if not (each.covered or each.address in addresses or each.port in ports)
-    ]
+    if len(ports) >= MAX_BEHAVIOURS:
+        return []
+    return [each for each in unsent if each.address not in addresses and each.port not in ports]

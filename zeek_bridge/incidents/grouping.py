@@ -129,4 +129,6 @@ def _tie(incident: Incident, new: Destination) -> int:
     # Bare verdicts have only their port to be known by, even if it is the web's.
     if on_port and (new.port not in WEB_PORTS or not (new.finding or all(each.finding for each in on_port))):
         return 2
-    return incident.first_seen - TOGETHER_S <= new.first_seen <= incident.grown_at + TOGETHER_S
+    # Or a false incident that kept growing would take in the infection that follows it.
+    latest = incident.first_seen if family else incident.grown_at
+    return incident.first_seen - TOGETHER_S <= new.first_seen <= latest + TOGETHER_S

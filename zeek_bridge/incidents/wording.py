@@ -30,7 +30,7 @@ def headline(incident: Incident) -> str:
         if incident.got_further:
             return "Attack from outside that got further than others"
         return "Persistent attack from outside" if incident.level == MEDIUM else "Attack from outside"
-    doing = "is scanning" if incident.scan else "may be infected"
+    doing = "is scanning" if incident.scan and not incident.lead.finding else "may be infected"
     return f"Local host {doing}{' and stays active' * (incident.level == CRITICAL)}"
 
 

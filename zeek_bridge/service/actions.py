@@ -10,7 +10,6 @@ import polars as pl
 from zeek_bridge.errors import UserError
 from zeek_bridge.service import steering, teaching
 from zeek_bridge.service.exchange import import_members
-from zeek_bridge.service.held import in_ordinary_use
 from zeek_bridge.service.late_labels import kept_flows, take_labels
 from zeek_bridge.service.session import Session
 
@@ -47,7 +46,6 @@ ACTIONS: dict[str, Callable[..., Any]] = {
         forget,
         kept_flows,
         take_labels,
-        in_ordinary_use,
         import_members,
         *steering.ACTIONS,
         *teaching.ACTIONS,

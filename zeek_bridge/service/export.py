@@ -7,12 +7,12 @@ from typing import Any
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.records import Incident
-from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import confirmed_incidents
 from zeek_bridge.store.labels import channels_by_subject
+from zeek_bridge.triage.casefile import Casefile
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.triage.indicators import Indicator, indicators_of
 
@@ -29,11 +29,11 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
             since = (folder.get("summary", {}).get("log_time") or 0) - settings.keep_evidence
         incidents = list(confirmed_incidents(folder.db, since))
         confirmed = channels_by_subject(folder.db, "attack")
-    for incident in incidents:  # It may have grown since the analyst saw it.
-        if incident.local:
-            seen = set(confirmed[incident.id])
-            incident.destinations = [each for each in incident.destinations if each.channel in seen]
-    ordinary = _in_ordinary_use(settings, incidents)
+        for incident in incidents:  # It may have grown since the analyst saw it.
+            if incident.local:
+                seen = set(confirmed[incident.id])
+                incident.destinations = [each for each in incident.destinations if each.channel in seen]
+        ordinary = _in_ordinary_use(Casefile(folder), incidents)
 
     indicators: dict[Indicator, str] = {}
     without = []
@@ -57,12 +57,11 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
     }
 
 
-def _in_ordinary_use(settings: Settings, incidents: list[Incident]) -> set[str]:
+def _in_ordinary_use(case: Casefile, incidents: list[Incident]) -> set[str]:
     """Addresses and names that hosts which are not known to be infected use too."""
     hosts = {incident.orig_h for incident in incidents}
     destinations = [each for incident in incidents if incident.local for each in incident.destinations]
-    addresses = list(hosts | {each.address for each in destinations})
-    ordinary = set(ask(settings, "in_ordinary_use", addresses=addresses, confirmed_hosts=list(hosts)))
+    ordinary = case.in_ordinary_use(hosts | {each.address for each in destinations}, hosts)
     channels = [each.finding.channel for each in destinations if each.finding]
     victims = Counter(name for name, _ in {(each.destination, each.host) for each in channels})
     return ordinary | {

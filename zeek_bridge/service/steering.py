@@ -103,7 +103,7 @@ def _resolved(session: Session, labels: dict[str, str]) -> dict[str, Subject]:
         subjects.setdefault(name, Subject()).add_finding(finding)
     flows = _flows_of(session, named)
     channels = map(ChannelId._make, flows[["sensor", "orig_h", "resp_h", "resp_p"]].iter_rows())
-    for name, channel, line in zip(flows["subject"], channels, as_json(flows, OBSERVED), strict=True):
+    for name, channel, line in zip(flows["subject"], channels, as_json(db, flows, OBSERVED), strict=True):
         subject = subjects.setdefault(name, Subject())
         if name not in whole:
             subject.channels[channel] = None

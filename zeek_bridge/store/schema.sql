@@ -53,6 +53,9 @@ CREATE TABLE IF NOT EXISTS incidents (
 );
 CREATE INDEX IF NOT EXISTS incidents_by_host ON incidents (orig_h);
 
+-- The names of the features of stored flows, as a JSON array. Each flow has the id of its list.
+CREATE TABLE IF NOT EXISTS feature_lists (id INTEGER PRIMARY KEY, names TEXT NOT NULL UNIQUE);
+
 -- A few flows of each incident, as JSON objects.
 CREATE TABLE IF NOT EXISTS incident_flows (
     incident TEXT NOT NULL,

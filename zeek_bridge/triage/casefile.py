@@ -1,6 +1,6 @@
 """What a state has kept, read without its lock, so that a running daemon is not disturbed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge.evidence.tables import HITS, SAMPLE
-from zeek_bridge.features.observer import OBSERVED
+from zeek_bridge.features.observer import OBSERVED, feature_codes
 from zeek_bridge.incidents.flow_filters import unlearned
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.store import allowlist, incidents, labels
 from zeek_bridge.store.checkpoints import Checkpoints
@@ -63,9 +64,33 @@ class Casefile:
         query = "SELECT key FROM updates, json_each(report, '$.teachers') WHERE changed AND model_version = ?"
         return [int(id) for (id,) in self.folder.db.execute(query, (version,))]
 
+    def flows(self, condition: pl.Expr) -> pl.DataFrame:
+        """The OBSERVED rows that meet it, among the evidence and the latest flows."""
+        parts = ["hits", "staged_hits", "sample", "staged_sample", "recent"]
+        found = self._checkpoints.peek(parts, OBSERVED, OBSERVED.names(), condition)
+        return found.unique("uid", keep="first", maintain_order=True)
+
     def flow(self, uid: str) -> pl.DataFrame:
         """One OBSERVED row, or none."""
-        parts = ["hits", "staged_hits", "sample", "staged_sample", "recent"]
-        found = self._checkpoints.peek(parts, OBSERVED, OBSERVED.names(), pl.col("uid") == uid)
-        labelled = (each.flows for each in labels.labels(self.folder.db, uid))
-        return pl.concat([found, from_json(labelled, OBSERVED)]).head(1)
+        db = self.folder.db
+        labelled = from_json(db, (each.flows for each in labels.labels(db, uid)), OBSERVED)
+        return pl.concat([self.flows(pl.col("uid") == uid), labelled]).head(1)
+
+    def in_ordinary_use(self, addresses: Collection[str], infected: Collection[str]) -> set[str]:
+        """Those that receive mostly normal flows, or other hosts' flows that are not called attacks."""
+        flows, model = self.flows(_is_among("resp_h", addresses)), self.model()
+        verdict = pl.lit(pl.Series(scores_of(model, flows).verdicts))
+        # A bot also downloads from its controller, so a few normal flows of its own do not clear the address.
+        vouches = ~_is_among("orig_h", infected) & (verdict != ATTACK)
+        uses = flows.select("resp_h", normal=verdict == NORMAL, vouches=vouches)
+        return set(uses.filter((pl.col("normal").mean().over("resp_h") > 0.5) | pl.col("vouches"))["resp_h"])
+
+
+def scores_of(model: Model | None, rows: pl.DataFrame) -> Scores:
+    if not (model and len(rows)):
+        return Scores.without_model(len(rows))
+    return model.score(feature_codes(rows), rows["behaviour"].to_numpy())
+
+
+def _is_among(column: str, texts: Collection[str]) -> pl.Expr:
+    return pl.col(column).is_in(pl.Series(list(texts), dtype=pl.String).implode())

@@ -14,14 +14,14 @@ from zeek_bridge.features.table import Codes
 from zeek_bridge.incidents.records import Destination, Incident
 from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.distance import UNIT, distances
-from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, VERDICT, Scores
+from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, VERDICT
 from zeek_bridge.model.version import Model
 from zeek_bridge.store import incidents, leads
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.samples import flow_of_incident, uids_of
 from zeek_bridge.training.method import BY_ANALYST
 from zeek_bridge.triage import reasons, review
-from zeek_bridge.triage.casefile import Casefile
+from zeek_bridge.triage.casefile import Casefile, scores_of
 from zeek_bridge.triage.dossier import alerts_of, described
 from zeek_bridge.triage.entries import Entry, as_destination, listed
 
@@ -150,10 +150,10 @@ def _about(case: Casefile, flow: dict[str, Any], incident_id: str | None) -> dic
 def _judgement(
     case: Casefile, model: Model | None, flow: pl.DataFrame, hits: pl.DataFrame, *, as_it_was: bool
 ) -> dict[str, Any]:
-    codes, scores = feature_codes(flow), _scores(model, flow)
+    codes, scores = feature_codes(flow), scores_of(model, flow)
     verdict, normal = int(scores.verdicts[0]), _normal_flows(case, model)
     taught = _taught(case, hits, flow.item(0, "end") if as_it_was else np.inf)
-    taught = taught.filter(_scores(model, taught).verdicts == ATTACK)
+    taught = taught.filter(scores_of(model, taught).verdicts == ATTACK)
     if model and (teachers := case.teachers(model.version)):
         taught = taught.filter(pl.col("signature_id").is_in(teachers))
     features = []
@@ -177,18 +177,12 @@ def _judgement(
     }
 
 
-def _scores(model: Model | None, rows: pl.DataFrame) -> Scores:
-    if not model:
-        return Scores.without_model(len(rows))
-    return model.score(feature_codes(rows), rows["behaviour"].to_numpy())
-
-
 def _normal_flows(case: Casefile, model: Model | None) -> Codes:
     """A fair draw, by episode, of the traffic that the model calls normal, or of all if there is no model."""
     sample = case.sample(["features", "behaviour", "episode", "chance"])
     rows = sample.with_columns(weight=1 / pl.col("chance") / pl.len().over("episode"))
     if model:
-        rows = rows.filter(_scores(model, rows).verdicts == NORMAL)
+        rows = rows.filter(scores_of(model, rows).verdicts == NORMAL)
     return _drawn(feature_codes(rows), rows["weight"].to_numpy(), COMPARED_FLOWS)
 
 

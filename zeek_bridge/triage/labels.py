@@ -101,7 +101,7 @@ def guidance(db: sqlite3.Connection) -> Guidance:
         return Guidance()
     with_flows = [each for each in stored if each.flows]
     attack = [each.label == "attack" for each in with_flows for _ in range(each.flows.count("\n") + 1)]
-    flows = from_json((each.flows for each in with_flows), OBSERVED)
+    flows = from_json(db, (each.flows for each in with_flows), OBSERVED)
     flows = flows.with_columns(pl.Series("attack", attack, ANALYST_LABELS["attack"]))
     channels = {
         ChannelId.of_finding(finding): (finding.channel, each.label == "attack")

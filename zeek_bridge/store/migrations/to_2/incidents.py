@@ -24,6 +24,7 @@ from zeek_bridge.state import State
 from zeek_bridge.store import allowlist, incidents, labels
 from zeek_bridge.store.migrations.old_state import OldState
 
+_FEATURE_LIST = 1
 _REPLACED = ("incidents", "incident_days", "analyst_labels")
 _TABLES = """
 CREATE TABLE incidents (
@@ -36,6 +37,7 @@ CREATE INDEX incidents_by_host ON incidents (orig_h);
 CREATE TRIGGER flows_go_with_incident AFTER DELETE ON incidents BEGIN
     DELETE FROM incident_flows WHERE incident = old.id;
 END;
+CREATE TABLE feature_lists (id INTEGER PRIMARY KEY, names TEXT NOT NULL UNIQUE);
 CREATE TABLE incident_days (day INTEGER NOT NULL UNIQUE, opened INTEGER NOT NULL, kept INTEGER NOT NULL);
 INSERT INTO incident_days SELECT day, opened, kept FROM old_incident_days ORDER BY rowid;
 CREATE TABLE analyst_labels (
@@ -57,13 +59,14 @@ def migrate(state: OldState) -> None:
     state.run_script("DROP VIEW labelled_incidents; DROP TRIGGER flows_go_with_incident")
     state.run_script("; ".join(f"ALTER TABLE {name} RENAME TO old_{name}" for name in _REPLACED))
     state.run_script(_TABLES)
+    db.execute("INSERT INTO feature_lists VALUES (?, ?)", (_FEATURE_LIST, json.dumps(FORMAT_1_FEATURES)))
     for row in db.execute("SELECT * FROM old_analyst_labels").fetchall():
-        flows = [_with_named_features(line) for line in row["flows"].split("\n")]
+        flows = [_flow(line) for line in row["flows"].split("\n")]
         channels = json.dumps(list(dict.fromkeys(map(ChannelId.of_flow, flows))))
         db.execute(
             "INSERT INTO analyst_labels"
             " VALUES (:id, :subject, :label, :reason, :added_at, :channels, '[]', :flows)",
-            dict(row) | {"channels": channels, "flows": "\n".join(map(json.dumps, flows))},
+            dict(row) | {"channels": channels, "flows": "\n".join(map(_line, flows))},
         )
 
     entries, hits = allowlist.entries(db), _hits(state.checkpoint)
@@ -110,7 +113,7 @@ def _incident(db: sqlite3.Connection, row: sqlite3.Row, hits: Hits) -> Incident:
             suspicion=0.0,  # It was not kept.
             first_seen=flows[0]["end"],
             last_seen=shown["end"],
-            local=bool(shown["features"]["local_resp"]),
+            local=bool(shown["features"][FORMAT_1_FEATURES.index("local_resp")]),
             counted=Totals(len(flows), *sizes),
             signatures={id: hit_by[id] for id in signatures if id in hit_by},
             place=place,
@@ -131,7 +134,7 @@ def _samples_by_channel(db: sqlite3.Connection, id: str) -> list[list[Flow]]:
     """Oldest first. Stores them again, with the last of each channel in that destination's place."""
     stored = db.execute("SELECT flow FROM incident_flows WHERE incident = ?", (id,))
     by_channel: defaultdict[ChannelId, list[Flow]] = defaultdict(list)
-    for flow in sorted((_with_named_features(line) for (line,) in stored), key=lambda flow: flow["end"]):
+    for flow in sorted((_flow(line) for (line,) in stored), key=lambda flow: flow["end"]):
         by_channel[ChannelId.of_flow(flow)].append(flow)
     channels = list(by_channel.values())
     others = [flow for flows in channels for flow in flows[:-1]]
@@ -139,14 +142,18 @@ def _samples_by_channel(db: sqlite3.Connection, id: str) -> list[list[Flow]]:
     db.execute("DELETE FROM incident_flows WHERE incident = ?", (id,))
     db.executemany(
         "INSERT INTO incident_flows VALUES (?, ?, ?, ?)",
-        ((id, place, flow["uid"], json.dumps(flow | {"place": place})) for place, flow in places),
+        ((id, place, flow["uid"], _line(flow | {"place": place})) for place, flow in places),
     )
     return channels
 
 
-def _with_named_features(line: str) -> Flow:
+def _flow(line: str) -> Flow:
     flow: dict[str, Any] = json.loads(line)
-    return flow | {"features": dict(zip(FORMAT_1_FEATURES, flow["features"], strict=True))}
+    return flow | {"feature_list": _FEATURE_LIST}
+
+
+def _line(flow: Flow) -> str:
+    return json.dumps(flow, separators=(",", ":"))
 
 
 def _hits(checkpoint: State) -> Hits:
