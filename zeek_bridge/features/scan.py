@@ -1,14 +1,15 @@
 """One pass over finished or archived logs, with no state and no learning."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
 
 import polars as pl
 
 from zeek_bridge.features.addresses import Network
-from zeek_bridge.features.observer import Observations, Observer
-from zeek_bridge.logs.schema import Details
+from zeek_bridge.features.observer import Described, Observations, Observer
+from zeek_bridge.logs.schema import Details, FlowBatch
 from zeek_bridge.logs.sources import flow_logs
 
 OnProgress = Callable[[int, int], None]  # Flows read so far, and bytes still to read.
@@ -38,21 +39,30 @@ class Scan:
         on_progress: OnProgress | None = None,
     ) -> None:
         self._zeek, self._eve, self._live, self._details = zeek, eve, live, details
-        self._local_nets, self._on_progress = local_nets, on_progress
-        self.flows_read = self.bad_lines = 0
+        self.local_nets, self._on_progress = local_nets, on_progress
+        self.flows_read = self.bad_lines = 0  # In the latest iteration.
 
     def __iter__(self) -> Iterator[Scanned]:
-        observer = Observer(self._local_nets)
-        with closing(flow_logs(self._zeek, self._eve, follow=self._live, details=self._details)) as logs:
-            while batch := logs.read():
+        """Reads and parses one batch ahead."""
+        observer, self.flows_read, self.bad_lines = Observer(self.local_nets), 0, 0
+        source = flow_logs(self._zeek, self._eve, follow=self._live, details=self._details)
+
+        def read() -> tuple[FlowBatch, list[Described], int] | None:
+            batch = source.read()
+            return (batch, observer.describe(batch.flows), source.backlog_bytes()) if batch else None
+
+        with closing(source), ThreadPoolExecutor(1, "reader") as reader:
+            ahead = read()
+            while ahead:
+                batch, described, backlog = ahead
+                # A live log has no end.
+                reading = reader.submit(read) if backlog or not self._live else None
                 self.flows_read += len(batch.flows)
                 self.bad_lines += batch.bad_lines
-                yield Scanned(batch.details, observer.observe_all(batch.flows), batch.alerts)
-                backlog = logs.backlog_bytes()
+                yield Scanned(batch.details, list(map(observer.observe, described)), batch.alerts)
                 if self._on_progress:
                     self._on_progress(self.flows_read, backlog)
-                if self._live and not backlog:  # A live log has no end.
-                    return
+                ahead = reading.result() if reading else None
 
     def flows(self) -> Iterator[Observations]:
         return (flows for batch in self for flows in batch.flows)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from zeek_bridge.channels.findings import Channel, Finding
+from zeek_bridge.channels.findings import Channel, Finding, Likeness
 from zeek_bridge.incidents import views, wording
 from zeek_bridge.incidents.records import ChannelId, Destination
 from zeek_bridge.store import incidents
+
+GIVEN = 0  # The signature id of an example that `hunt` was given. Its message describes it.
 
 
 @dataclass
@@ -74,8 +76,12 @@ def _as_json(entry: Entry, reported: dict[ChannelId, str]) -> dict[str, Any]:
         "other_hosts": max(first.channel.other_hosts, len(entry.also_on)),
         "also_on": entry.also_on,
         "incidents": list(dict.fromkeys(filter(None, ids))),
-        "looks_like": first.like and wording.likeness(first.like),
+        "looks_like": first.like and _likeness(first.like),
         "reasons": first.reasons,
         "typical": first.channel.flow,
         "destinations": list(map(views.in_full, destinations)),
     }
+
+
+def _likeness(like: Likeness) -> str:
+    return f"like {like.signature}" if like.signature_id == GIVEN else wording.likeness(like)
