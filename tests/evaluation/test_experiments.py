@@ -15,6 +15,7 @@ SCRIPT = Path(__file__).resolve().parents[2] / "scripts/experiments"
     [
         ("scenarios --only exposed", "| batch vote, retrained | 0."),
         ("sweep --only exposed --seeds 1", "| **exposed** | **all** | 9 | 0."),
+        ("ablation --only exposed --seeds 1", "| river's alone | 0."),
         ("year --flows 50000 --update-every 15d", "| 90 days | 0."),
         ("week --hosts 20 --flows-per-day 10000 --days 3", "| 20 | "),
     ],

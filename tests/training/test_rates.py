@@ -120,3 +120,15 @@ def test_merit_is_recall_squared_over_the_share_flagged():
     half, nothing = np.arange(10) < 5, np.zeros(100)
     assert merit_of(half, nothing, labels) == approx(0.5**2 / 0.05)
     assert merit_of(np.ones(10), nothing + 1, labels) == approx(1)
+
+
+@pytest.mark.parametrize(
+    ("hits", "attacks", "score", "normal", "attack"),
+    [(20, 40, 32.9, 0.01, 0.99), (2, 2 / 0.12, -2.9, 0.78, 0.01)],
+)
+def test_the_manuals_example(hits, attacks, score, normal, attack):
+    assert significance_of(hits, hits, 40) == approx(score, abs=0.05)
+    leaf = record(
+        LEAF_COUNTS, hit=hits, attacks=attacks, quiet=40 - hits, support=40 - hits, significance=score
+    )
+    assert confidence(leaf, 0.5, DEFAULTS)[0] == approx([normal, attack], abs=0.01)
