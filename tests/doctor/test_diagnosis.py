@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
+from ipaddress import ip_network
 from pathlib import Path
 
 import polars as pl
@@ -59,6 +60,7 @@ def test_sound_logs_pass_every_check_and_nothing_is_written(write, world):
         "permissions",
         "formats",
         "details",
+        "direction",
         "clocks",
         "matching",
         "teaching",
@@ -73,7 +75,23 @@ def test_sound_logs_pass_every_check_and_nothing_is_written(write, world):
     [(-300, "warning clocks: Suricata's clock is about 5 minutes behind"), (300, "ahead of Zeek's")],
 )
 def test_a_skewed_clock_is_measured(write, world, shift_s, expected):
-    assert expected in faults(write(alerts=world.alerts.with_columns(pl.col("ts") + shift_s)))
+    found = faults(write(alerts=world.alerts.with_columns(pl.col("ts") + shift_s)))
+    assert expected in found and "matching" not in found
+
+
+def test_xff_overwrite_mode_is_named(write, world, tmp_path):
+    settings = write(alerts=world.alerts.with_columns(src_ip=pl.lit("192.0.2.9")))
+    eve = tmp_path / "eve.json"
+    eve.write_text(eve.read_text().replace('"alert":{', '"http":{"xff":"10.1.1.1, 192.0.2.9"},"alert":{'))
+    assert "xff overwrite mode" in faults(settings)
+
+
+def test_local_networks_that_fit_no_flow_are_noticed(write, world):
+    public = pl.col("orig_h", "resp_h").str.replace(r"^10\.", "100.")
+    settings = write(flows=world.flows.with_columns(public, local_orig=False, local_resp=False))
+    assert "warning direction" in faults(
+        settings.model_copy(update={"local_nets": [ip_network("9.0.0.0/8")]})
+    )
 
 
 @pytest.mark.parametrize(

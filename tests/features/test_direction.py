@@ -69,6 +69,11 @@ def test_an_ipv6_site_is_inferred_too():
     assert observer.inferred_networks() == ["2001:db8:7::/48"]
 
 
+def test_a_silent_host_that_is_probed_from_everywhere_is_local():
+    probes = [flow(f"{n}.9.9.9", "192.0.2.80", resp_p=n, resp_pkts=0, resp_bytes=0) for n in range(11, 50)]
+    assert directions(probes)[-1] == (False, True)
+
+
 def test_neither_a_scanner_nor_a_popular_server_nor_a_floods_victim_is_local():
     scan = [flow("203.0.113.5", f"198.51.{number}.1") for number in range(200)]
     popular = [flow(f"198.51.{number}.1", "192.0.2.53") for number in range(200)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from zeek_bridge.doctor import access, clocks, disk, formats, labels, places
+from zeek_bridge.doctor import access, clocks, direction, disk, formats, labels, places
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.doctor.places import SURICATA, ZEEK, Sensor
 from zeek_bridge.doctor.sample import Sample, read_sample
@@ -37,16 +37,16 @@ def diagnose(settings: Settings, now: float) -> Iterator[Finding]:
     sensors = {} if settings.reads_topics() else logs_by_sensor(settings.zeek, settings.eve)
     if len(sensors) > 1:
         for name, logs in sensors.items():
-            for finding in _check_sensor(logs, policy, now):
+            for finding in _check_sensor(logs, policy, settings, now):
                 yield replace(finding, summary=f"{name or 'unnamed sensor'}: {finding.summary}")
     else:
-        yield from _check_sensor(SensorLogs(settings.zeek, settings.eve), policy, now)
+        yield from _check_sensor(SensorLogs(settings.zeek, settings.eve), policy, settings, now)
     yield disk.check_disk(settings.state, settings.max_disk)
     if settings.incidents_file:
         yield disk.check_output(settings.incidents_file)
 
 
-def _check_sensor(logs: SensorLogs, policy: Policy, now: float) -> Iterator[Finding]:
+def _check_sensor(logs: SensorLogs, policy: Policy, settings: Settings, now: float) -> Iterator[Finding]:
     has_zeek = bool(logs.zeek or not logs.eve)
     conn = (yield from _sample(ZEEK, logs.zeek)) if has_zeek else None
     eve = yield from _sample(SURICATA, logs.eve)
@@ -71,6 +71,8 @@ def _check_sensor(logs: SensorLogs, policy: Policy, now: float) -> Iterator[Find
         conn, flows = eve, batch.flows
         yield from formats.check_event_types(batch)
 
+    if len(flows):
+        yield direction.check_direction(flows, settings.local_nets)
     if len(flows) and has_zeek:
         yield clocks.check_recency(ZEEK.name, flows.select(clocks.END).to_series(), now)
     if eve and len(events.activity):

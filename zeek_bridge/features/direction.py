@@ -18,6 +18,7 @@ from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.instructions import count_bits
 from zeek_bridge.kernels import njit
+from zeek_bridge.logs.schema import TCP
 from zeek_bridge.state import State
 
 # Zeek's own default is wider: it takes in the carrier, benchmark and documentation ranges, which anonymised
@@ -28,12 +29,22 @@ PRIVATE = tuple(
         ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10"),
     )
 )
-# A /24 or /48 is local once it has had replies from, or replied to, this many /16s or /32s in a day.
+# A /24 or /48 is local once it has talked to this many /16s or /32s in a day.
 MIN_REGIONS, WINDOW_S = 10, 86400
 IDLE_S = 30 * 86400  # A local network that has had no flow for so long may lose its slot.
 SLOTS = 1 << 14
 
-_ENTRY = np.dtype([("network", np.uint64), ("regions", np.uint64), ("time", np.float64), ("local", np.bool_)])
+_ENTRY = np.dtype(
+    [
+        ("network", np.uint64),
+        ("regions", np.uint64),  # One of 64 bits for each region that it has talked to,
+        ("ports", np.uint64),  # and for each port that was tried in vain.
+        ("time", np.float64),
+        ("local", np.bool_),
+    ]
+)
+
+_ANSWERED, _IGNORED = -1, -2  # In place of the port that a flow tried in vain.
 
 Flags = NDArray[np.bool_]
 
@@ -57,8 +68,9 @@ class LocalNetworks:
         unplaced = (stated[0] != YES) & (stated[1] != YES)
         doubtful = unplaced | (stated[0] == UNSTATED) | (stated[1] == UNSTATED)
         answered = (arrays.resp_pkts > 0) | (arrays.resp_bytes > 0)
+        is_telling = answered | (arrays.proto == TCP)  # Multicasts and broadcasts are not.
         # An inferred network bears on every flow, even one that this very batch reveals.
-        rows = np.flatnonzero(doubtful | bool(configured or self._has_any or (unplaced & answered).any()))
+        rows = np.flatnonzero(doubtful | bool(configured or self._has_any or (unplaced & is_telling).any()))
         if not len(rows):
             return rows, unplaced[:0], unplaced[:0]
         (orig, orig_networks), (resp, resp_networks) = (
@@ -69,7 +81,10 @@ class LocalNetworks:
             # A private address that Zeek calls remote, beside one that it calls local, is another site's.
             orig = (stated[0, rows] == YES) | orig & (unplaced[rows] | (stated[0, rows] == UNSTATED))
             resp = (stated[1, rows] == YES) | resp & (unplaced[rows] | (stated[1, rows] == UNSTATED))
-            _infer(self._table, orig_networks, resp_networks, orig, resp, answered[rows], arrays.end[rows])
+            tried = np.where(
+                answered, _ANSWERED, np.where(is_telling, arrays.resp_p.astype(np.int32), _IGNORED)
+            )
+            _infer(self._table, orig_networks, resp_networks, orig, resp, tried[rows], arrays.end[rows])
             self._has_any = bool(self._table["local"].any())
         return rows, orig, resp
 
@@ -125,6 +140,11 @@ def _slot(table: np.ndarray, network: np.uint64) -> int:
 
 
 @njit(inline="always")
+def _bit(value: np.uint64) -> np.uint64:
+    return np.uint64(1) << (mix(value, 0) >> np.uint64(58))
+
+
+@njit(inline="always")
 def _is_local(table: np.ndarray, network: np.uint64, time: float) -> bool:
     entry = table[_slot(table, network)]
     if entry.network != network or not entry.local:
@@ -134,14 +154,20 @@ def _is_local(table: np.ndarray, network: np.uint64, time: float) -> bool:
 
 
 @njit(inline="always")
-def _note_peer(table: np.ndarray, network: np.uint64, peer: np.uint64, time: float) -> None:
+def _note_peer(table: np.ndarray, network: np.uint64, peer: np.uint64, tried: int, time: float) -> None:
+    """A failed connection counts only on a new port. So scanners from everywhere show a silent host to be
+    local, while a flood from forged addresses on one port does not show that of its victim."""
     entry = table[_slot(table, network)]
     if entry.local and abs(time - entry.time) < IDLE_S:  # Both slots hold local networks.
         return
     if entry.network != network or abs(time - entry.time) > WINDOW_S:
-        entry.network, entry.regions, entry.time = network, 0, time
+        entry.network, entry.regions, entry.ports, entry.time = network, 0, 0, time
     region = peer >> np.uint64(16 if peer >> np.uint64(32) == 0xFFFF else 32)
-    entry.regions |= np.uint64(1) << (mix(region, 0) >> np.uint64(58))
+    if tried != _ANSWERED:
+        if entry.ports & _bit(np.uint64(tried)) or entry.regions & _bit(region):
+            return
+        entry.ports |= _bit(np.uint64(tried))
+    entry.regions |= _bit(region)
     entry.local = count_bits(entry.regions) >= MIN_REGIONS
 
 
@@ -152,17 +178,14 @@ def _infer(
     resp_networks: Keys,
     orig: Flags,
     resp: Flags,
-    answered: Flags,
+    tried: NDArray[np.int32],
     times: NDArray[np.float64],
 ) -> None:
-    """Adds the inferred networks to `orig` and `resp`, and learns from flows that still have no local end.
-
-    Only answered flows count, since a flood from forged addresses would make its victim look local.
-    """
+    """Adds the inferred networks to `orig` and `resp`, and learns from flows that still have no local end."""
     for i, time in enumerate(times):
         one, other = orig_networks[i], resp_networks[i]
         orig[i] = orig[i] or _is_local(table, one, time)
         resp[i] = resp[i] or _is_local(table, other, time)
-        if answered[i] and one and other and not (orig[i] or resp[i]):
-            _note_peer(table, one, other, time)
-            _note_peer(table, other, one, time)
+        if tried[i] != _IGNORED and one and other and not (orig[i] or resp[i]):
+            _note_peer(table, one, other, tried[i], time)
+            _note_peer(table, other, one, tried[i], time)
