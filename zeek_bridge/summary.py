@@ -1,6 +1,6 @@
 """The figures that `status` shows, as typed records that are also its JSON. Imports nothing heavy."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class SensorSummary(TypedDict):
@@ -43,6 +43,8 @@ class Summary(Counters):
     sample_waiting: int
     model_version: int  # 0 while there is no model.
     rolled_back: bool
+    judges_channels: bool  # The papers' methods do not.
+    lessons: dict[str, int]  # Of the model in use: from "alerts", "captures" and "labels".
     label_delay_s: float
     log_time: float | None  # The latest on any sensor's clock.
     backlog_bytes: int
@@ -63,7 +65,14 @@ class DayOfDrift(TypedDict):
     agreement: float | None  # and of the labels.
 
 
-class Status(Summary):
+class Abilities(TypedDict):
+    """In words. Each lack comes with its cause."""
+
+    can_find: list[str]
+    cannot_find: list[str]
+
+
+class Status(Summary, Abilities):
     """With what a reader of the state can see for itself."""
 
     running: bool
@@ -78,6 +87,7 @@ class Status(Summary):
     waiting_for: str | None  # While there is no model.
     incidents: dict[str, int]
     incidents_last_day: dict[str, int]
+    leads: list[dict[str, Any]]  # The first entries of `review`.
     drift: list[DayOfDrift]
     healthy: bool
     problems: list[str]

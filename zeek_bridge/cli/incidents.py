@@ -74,7 +74,7 @@ def incidents(
         _show_tables(listed)
     _tell_counts(counts, left_out)
     if waiting_for:
-        tell(f"Nothing can be found without a model, which is waiting for {waiting_for}.")
+        tell(f"The model is waiting for {waiting_for}. `review` needs none.")
 
 
 def _parsed(option: str, text: str | None, parse: Callable[..., str]) -> str | None:

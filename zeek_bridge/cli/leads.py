@@ -9,7 +9,7 @@ import typer
 from zeek_bridge.cli.dossier import WIDTH
 from zeek_bridge.cli.options import Config, Csv, Json, State, settings_from
 from zeek_bridge.cli.terminal import show, show_json, show_table, tell, utc
-from zeek_bridge.incidents.wording import destination, plural, shortened
+from zeek_bridge.incidents.wording import plural, shortened
 
 app = typer.Typer()
 
@@ -49,12 +49,8 @@ def show_entries(entries: list[dict[str, Any]], total: int, *, csv: bool, json: 
 
 
 def row(entry: dict[str, Any]) -> tuple[str, str, str]:
-    """Its id, its suspicion, and such as "10.0.0.7 to shop.example 443/tcp (ssl) +2"."""
-    name = shortened(entry["destinations"][0]["name"] or entry["typical"]["resp_h"], 45)
-    more = len(entry["destinations"]) - 1
-    host = f"{entry['orig_h']} {entry['sensor']}".strip()
-    target = destination(entry["typical"] | {"resp_h": name}) + f" +{more}" * bool(more)
-    return entry["id"], f"{entry['suspicion']:.2f}", f"{host} to {target}"
+    host, more = f"{entry['orig_h']} {entry['sensor']}".strip(), len(entry["destinations"]) - 1
+    return entry["id"], f"{entry['suspicion']:.2f}", f"{host} to {entry['target']}" + f" +{more}" * bool(more)
 
 
 def _show_entry(entry: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from zeek_bridge.cli import leads
+from zeek_bridge.cli.dossier import heading
 from zeek_bridge.cli.options import Config, Json, State, settings_from
 from zeek_bridge.cli.terminal import clear_screen, percent, show, show_json, show_table
 from zeek_bridge.errors import UserError
@@ -17,7 +19,7 @@ from zeek_bridge.summary import SensorSummary, Status
 from zeek_bridge.wording import size, span, utc
 
 WATCH_EVERY_S = 2
-SHOWN_NETWORKS = 8
+SHOWN_NETWORKS, SHOWN_LEADS = 8, 3
 
 _FAULTS = {
     "updates_failed": "failed updates",
@@ -62,7 +64,7 @@ def _read(state: Path) -> Status:
     from zeek_bridge.store.folder import StateFolder
 
     with StateFolder(state) as folder:
-        return read_status(folder)
+        return read_status(folder, SHOWN_LEADS)
 
 
 def _watch(state: Path, *, as_json: bool) -> None:
@@ -80,6 +82,9 @@ def _watch(state: Path, *, as_json: bool) -> None:
 
 def _show_status(status: Status) -> None:
     show_table(_rows(status))
+    if status["leads"]:
+        heading("The most suspicious traffic of the last seven days; `review` tells more")
+        show_table(("", *leads.row(each)) for each in status["leads"])
     if status["drift"]:
         days = [
             (
@@ -115,6 +120,8 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
         yield "Incidents", _incidents(status["incidents"])
         yield "  latest day", _incidents(status["incidents_last_day"])
+        for title, abilities in (("Can find", status["can_find"]), ("Cannot yet", status["cannot_find"])):
+            yield from ((title * (not place), words) for place, words in enumerate(abilities))
     for sensor in status["sensors"]:
         yield from _sensor_rows(sensor)
     if outages := list(_outages(status)):

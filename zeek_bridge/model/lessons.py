@@ -30,6 +30,13 @@ class Lessons:
     weights: dict[str, float] = field(default_factory=dict)  # The stream learner's, by sign,
     intercept: float = 0.0  # and its own.
 
+    def by_source(self) -> dict[str, int]:
+        sources = [
+            "captures" if each.capture else "labels" if each.signature_id < 0 else "alerts"
+            for each in self.examples
+        ]
+        return {source: sources.count(source) for source in ("alerts", "captures", "labels")}
+
     def as_json(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 

@@ -27,7 +27,7 @@ from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.learners import Learners
 from zeek_bridge.pipeline.records import Journal, NewEvidence, Period, Update
 from zeek_bridge.pipeline.timeline import Timeline
-from zeek_bridge.settings import Settings
+from zeek_bridge.settings import DEFAULT_METHOD, Settings
 from zeek_bridge.state import State, Stateful, restore_all, save_all
 from zeek_bridge.training.imported.weighing import learn_beside
 from zeek_bridge.training.lesson_book import LessonBook, learn_lessons
@@ -238,8 +238,13 @@ class Trainer:
         """One for each sensor."""
         return self._timeline.latest()
 
-    def summary(self) -> dict[str, int | bool]:
-        figures = {"model_version": self.version, "rolled_back": self.is_rolled_back()}
+    def summary(self) -> dict[str, object]:
+        figures: dict[str, object] = {
+            "judges_channels": self.settings.method == DEFAULT_METHOD,
+            "lessons": (self._model.lessons if self._model else Lessons()).by_source(),
+            "model_version": self.version,
+            "rolled_back": self.is_rolled_back(),
+        }
         for name, parts in self._buffer.unmerged().items():
             due = pl.concat([part[["age_s"]] for part in parts]).select(IS_DUE).to_series()
             figures |= {f"{name}_due": int(due.sum()), f"{name}_waiting": int((~due).sum())}

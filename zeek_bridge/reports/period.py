@@ -9,14 +9,18 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import views, wording
 from zeek_bridge.reports import charts
 from zeek_bridge.reports.page import render
+from zeek_bridge.reports.status import read_status
 from zeek_bridge.reports.timeline import DAY_S, Timeline, period_length
 from zeek_bridge.store import history
 from zeek_bridge.store import incidents as store
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.triage.entries import listed
+from zeek_bridge.triage.review import review
 
 FORMAT = 1
 DEFAULT_DAYS = 30
 MAX_INCIDENTS = 100  # Listed, of each kind.
+MAX_LEADS = 5
 MAX_UPDATES = 200
 
 _COUNTERS = ("flows_read", "flows_attack", "flows_rejected", "flows_novel", "labels", "labels_agreed")
@@ -35,6 +39,8 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
     updates = [update for update in _updates(db) if start <= update["at"] < end]
     top, _ = store.top_of_each_kind(db, start, until, store.Filter(), MAX_INCIDENTS)
     incidents = list(map(views.as_json, top))
+    status = read_status(folder)
+    leads = [each for each in review(db) if any(_is_active(lead, start, end) for lead in each.findings)]
     return {
         "format": FORMAT,
         "since": max(start, periods[0]["start"]) if periods and since is None else start,
@@ -46,6 +52,9 @@ def read_period(folder: StateFolder, since: float | None, until: float | None) -
         "model_only": [incident for incident in incidents if not incident["suricata_alerted"]],
         "also_alerted": [incident for incident in incidents if incident["suricata_alerted"]],
         "alerted_hosts": _alerted_hosts(folder, start, end),
+        "leads": listed(db, leads[:MAX_LEADS]),
+        "can_find": status["can_find"],
+        "cannot_find": status["cannot_find"],
         "update_count": len(updates),
         "version_count": sum(update["changed"] for update in updates),
         "turning_points": [update for update in updates if _is_turning_point(update)][::-1][:MAX_UPDATES],
@@ -63,6 +72,10 @@ def period_page(period: dict[str, Any]) -> str:
         plural=wording.plural,
         as_finding=Finding.from_json,
     )
+
+
+def _is_active(lead: Finding, since: float, until: float) -> bool:
+    return lead.channel.last_seen >= since and lead.channel.first_seen < until
 
 
 def _alerted_hosts(folder: StateFolder, since: float, until: float) -> list[dict[str, Any]]:

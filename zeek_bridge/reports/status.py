@@ -5,10 +5,13 @@ import time
 from typing import Any, cast
 
 from zeek_bridge.reports import health
+from zeek_bridge.reports.abilities import abilities
 from zeek_bridge.store import history
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import incident_counts
 from zeek_bridge.summary import Status, Summary
+from zeek_bridge.triage.entries import listed
+from zeek_bridge.triage.review import review
 
 DRIFT_DAYS = 7
 # Totals since the state was made.
@@ -37,13 +40,15 @@ _BLANK_SUMMARY: dict[str, Any] = {
     **dict.fromkeys(("alerts_matched", "hits_due", "hits_waiting", "sample_due", "sample_waiting"), 0),
     **dict.fromkeys(("suricata_silent", "rolled_back"), False),
     **dict.fromkeys(("log_time", "last_outage_end")),
+    "judges_channels": True,
+    "lessons": {},
     "sensors": [],
     "local_nets": [],
 }
 
 
-def read_status(folder: StateFolder) -> Status:
-    """A running daemon's own latest figures, or else those of the last checkpoint."""
+def read_status(folder: StateFolder, leads: int = 0) -> Status:
+    """A running daemon's own latest figures, or else those of the last checkpoint. With so many `leads`."""
     running, now = folder.is_locked(), time.time()
     live = folder.get("live_summary") if running else None
     stored = _BLANK_SUMMARY | (live or folder.get("summary", {}))
@@ -54,6 +59,7 @@ def read_status(folder: StateFolder) -> Status:
     latest = history.latest_update(folder.db)
     status: Status = {
         **summary,
+        **abilities(summary, len(made["teachers"]) if made else 0),
         "running": running,
         "unheard_s": max(0.0, now - live["written_at"]) if live else None,
         "lag_s": None if log_time is None else max(0.0, now - log_time),
@@ -66,6 +72,7 @@ def read_status(folder: StateFolder) -> Status:
         "waiting_for": None if summary["model_version"] else _waiting_for(summary),
         "incidents": incident_counts(folder.db),
         "incidents_last_day": incident_counts(folder.db, (log_time or 0) - 86400),
+        "leads": listed(folder.db, review(folder.db)[:leads]) if leads else [],
         "drift": history.drift(folder.db, (log_time or 0) - DRIFT_DAYS * 86400),
         "healthy": True,
         "problems": [],

@@ -69,6 +69,7 @@ def _as_json(entry: Entry, reported: dict[ChannelId, str]) -> dict[str, Any]:
         "sensor": first.channel.sensor,
         "orig_h": first.channel.host,
         "destination": first.channel.destination,
+        "target": wording.target(destinations[0]),
         "suspicion": entry.suspicion,
         "first_seen": min(each.first_seen for each in channels),
         "last_seen": max(each.last_seen for each in channels),
