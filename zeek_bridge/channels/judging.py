@@ -64,6 +64,7 @@ class Judge(NamedTuple):
     lessons: Keys  # By lesson and kind of trait.
     index: Keys  # All their traits, sorted,
     owners: NDArray[np.int64]  # and the lesson of each.
+    chance: float  # The likeness that the best of so many lessons has by luck.
     shift: float  # Of the threshold, by the site's sensitivity.
 
 
@@ -139,7 +140,10 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     habits, note.has_vote = _prior(memory, judge, signs & HABITS), _vote(judge, signs)
     note.lesson, note.likeness = likeness(judge, channel.traits, note.rarity)
     score = note.prior + parameters.habit_share * habits
-    score += parameters.likeness_weight * note.likeness + parameters.learner_weight * note.has_vote
+    score += (
+        parameters.likeness_weight * max(note.likeness - judge.chance, 0)
+        + parameters.learner_weight * note.has_vote
+    )
     if score > parameters.odd_score and not signs & BIT.spray:
         _add_up(memory, parameters, channel.key, score - parameters.odd_score, now)
         score += channel.together

@@ -26,8 +26,10 @@ class Parameters(NamedTuple):
 
     # The members.
     habit_share: float = 0.25  # Of the weight of a habit that counts towards an incident.
-    likeness_weight: float = 3.0  # Of a trait that only the channel and a lesson show.
+    likeness_weight: float = 3.5  # Of a trait that only the channel and a lesson show.
     half_destinations: float = 3.0  # This many other destinations with the trait halve that.
+    chance_per_doubling: float = 0.12  # Of the lessons beyond a few, in likeness that luck explains.
+    few_lessons: float = 8.0
     learner_weight: float = 1.0  # Of the stream learner's vote,
     learner_margin: float = 2.0  # which it casts at these log-odds.
 
@@ -39,11 +41,11 @@ class Parameters(NamedTuple):
     near_alert_s: float = 600.0  # An odd channel that begins this near to an alert on its host teaches too.
 
     # The threshold.
-    least_threshold: float = 6.0
+    least_threshold: float = 5.6
     most_threshold: float = 10.0  # However odd a site's own traffic is, the clearest cases still go out.
     tail_per_day: float = 12.0  # The threshold lies above the score that this many destinations a day reach,
-    tail_margin: float = 2.5  # by this much.
-    least_lead: float = 2.25
+    tail_margin: float = 2.0  # by this much.
+    least_lead: float = 2.25  # The least score of a lead.
     told_likeness: float = float("inf")  # A channel this like a lesson is a lead whatever its score.
     leads_per_day: float = 300.0  # No more channels than about this become leads.
     sensitivity_span: float = 4.0  # How far `sensitivity` moves the threshold, from 0 to 1.

@@ -15,9 +15,9 @@ class Sign(NamedTuple):
 SIGNS = (
     # From a request.
     Sign("unreferred", 1.0, "no page led to its requests"),
-    Sign("post", 1.0, "it posts data, with no referrer"),
+    Sign("post", 1.5, "it posts data, with no referrer"),
     Sign("script", 2.5, "it calls a server-side script directly"),
-    Sign("no_agent", 1.0, "it sends no user agent"),
+    Sign("no_agent", 1.5, "it sends no user agent"),
     Sign("address_host", 1.0, "its HTTP host is an address"),
     Sign("program", 1.0, "it fetched a program"),
     Sign("disguised", 2.5, "that program's URL hides what it is"),
@@ -25,10 +25,10 @@ SIGNS = (
     Sign("opaque", 1.0, "it fetched a large reply of no known type"),
     # From a handshake.
     Sign("no_server_name", 1.0, "its TLS handshake names no server"),
-    Sign("self_signed", 2.5, "the certificate is self-signed"),
+    Sign("self_signed", 3.0, "the certificate is self-signed"),
     Sign("fresh_certificate", 1.0, "the certificate is only days old"),
     # From its name.
-    Sign("service_name", -1.5, "it goes to a named service within a domain, as vendors' software does"),
+    Sign("service_name", -2.0, "it goes to a named service within a domain, as vendors' software does"),
     Sign("random_name", 1.5, "the domain looks machine-made"),
     Sign("nameless", 0.5, "no look-up led to the address"),
     Sign("tunnel", 8.0, "it looks up many long, distinct names under one domain, as a DNS tunnel does"),
@@ -46,7 +46,7 @@ SIGNS = (
     Sign("new_network", 0.5, "nothing else here goes to its network"),
     Sign("rare_port", 1.5, "hardly anything else here uses its port"),
     Sign("rare_agent", 1.0, "its user agent goes to hardly any other destination"),
-    Sign("rare_exchange", 1.0, "hardly any other destination gives such a reply to such a request"),
+    Sign("rare_exchange", 0.5, "hardly any other destination gives such a reply to such a request"),
     Sign("rare_suffix", 1.0, "its domain ending is rare here"),
     Sign("shared", -2.0, "another host here uses the destination"),
     Sign("widespread", -1.5, "several hosts here use the destination"),

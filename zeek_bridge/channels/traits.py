@@ -113,14 +113,9 @@ FLOW_TRAITS = ("port", "flow sizes", "bytes sent", "domain ending")
 
 KINDS = (*REQUEST_TRAITS, *HANDSHAKE_TRAITS, *FLOW_TRAITS)
 # What a match of each kind is worth at best. Sizes and endings match by chance more often than texts do.
-_LOOSE = {
-    "port": 0.8,
-    "flow sizes": 0.6,
-    "bytes sent": 0.5,
-    "body sizes": 0.7,
-    "domain ending": 0.3,
-    "URL shape": 0.7,
-}
+_LOOSE = {"port": 0.8, "URL shape": 0.7, "exchange": 0.6, "domain ending": 0.3} | dict.fromkeys(
+    ("body sizes", "flow sizes", "bytes sent"), 0.5
+)
 SPECIFICITY = np.array([_LOOSE.get(kind, 1.0) for kind in KINDS])
 AGENT, EXCHANGE, FIRST_OF_HANDSHAKE = map(KINDS.index, ("user agent", "exchange", "handshake"))
 PORT, SIZES, SENT, SUFFIX = map(KINDS.index, FLOW_TRAITS)

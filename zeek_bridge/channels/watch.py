@@ -275,9 +275,18 @@ def _as_judge(lessons: Lessons, parameters: Parameters, sensitivity: float) -> J
     places = np.flatnonzero(traits)[::-1]
     places = places[np.argsort(traits.flat[places], kind="stable")]
     learned = np.array([*(lessons.weights.get(sign.name, 0.0) for sign in SIGNS), lessons.intercept])
+    chance = parameters.chance_per_doubling * math.log2(max(len(keys) / parameters.few_lessons, 1))
     shift = (0.5 - sensitivity) * parameters.sensitivity_span
     return Judge(
-        parameters, WEIGHTS, learned, SPECIFICITY, traits, traits.flat[places], places // len(KINDS), shift
+        parameters,
+        WEIGHTS,
+        learned,
+        SPECIFICITY,
+        traits,
+        traits.flat[places],
+        places // len(KINDS),
+        chance,
+        shift,
     )
 
 
