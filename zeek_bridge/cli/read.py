@@ -109,6 +109,5 @@ def match(zeek: Zeek = None, eve: Eve = None, config: Config = None, json: Json 
         teaching += int(part["teaches"].sum())
     if json:
         sys.stdout.buffer.write(b"\n]\n" if alerts else b"[]\n")
-    tell(
-        f"{matched:,} of {alerts:,} alerts match a flow, and {teaching:,} teach ({plural(bad_lines, 'bad line')})."
-    )
+    summary = f"{matched:,} of {alerts:,} alerts match a flow, and {teaching:,} teach"
+    tell(f"{summary} ({plural(bad_lines, 'bad line')}).")

@@ -10,6 +10,7 @@ from zeek_bridge.channels.findings import Finding
 from zeek_bridge.features.observer import OBSERVED
 from zeek_bridge.incidents.allowlist import MAX_REASON, Entry
 from zeek_bridge.incidents.records import ChannelId
+from zeek_bridge.service.held import flows_held
 from zeek_bridge.service.session import Session
 from zeek_bridge.store import allowlist, incidents, leads
 from zeek_bridge.store import labels as stored
@@ -124,11 +125,10 @@ def _findings_of(session: Session, subjects: list[str]) -> list[tuple[str, Findi
 
 def _flows_of(session: Session, subjects: list[str]) -> pl.DataFrame:
     """OBSERVED rows, each with the `subject` that it is, or belongs to."""
-    trainer = session.engine.trainer
-    evidence = trainer.evidence()
-    held = (evidence.hits, evidence.sample, trainer.guidance.analyst_labels, session.engine.recent_flows())
+    named = pl.col("uid").is_in(subjects)
+    held = flows_held(session.engine, named), session.engine.trainer.guidance.analyst_labels.filter(named)
     found = [
         flows_named(session.folder.db, subjects),
-        *(rows.filter(pl.col("uid").is_in(subjects)).select(*OBSERVED, subject="uid") for rows in held),
+        *(rows.select(*OBSERVED, subject="uid") for rows in held),
     ]
     return pl.concat(found).unique(["subject", "uid"], keep="first", maintain_order=True)

@@ -12,7 +12,7 @@ from zeek_bridge.features.observer import OBSERVED, feature_codes
 from zeek_bridge.incidents.flow_filters import unlearned
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, Scores
 from zeek_bridge.model.version import Model
-from zeek_bridge.store import allowlist, incidents, labels
+from zeek_bridge.store import allowlist, history, incidents, labels
 from zeek_bridge.store.checkpoints import Checkpoints
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import ModelShelf
@@ -61,8 +61,8 @@ class Casefile:
 
     def teachers(self, version: int) -> list[int]:
         """The signatures that the update which made this version gave as its teachers."""
-        query = "SELECT key FROM updates, json_each(report, '$.teachers') WHERE changed AND model_version = ?"
-        return [int(id) for (id,) in self.folder.db.execute(query, (version,))]
+        made = history.update_that_made(self.folder.db, version)
+        return list(map(int, made["teachers"])) if made else []
 
     def flows(self, condition: pl.Expr) -> pl.DataFrame:
         """The OBSERVED rows that meet it, among the evidence and the latest flows."""
