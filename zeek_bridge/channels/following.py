@@ -71,7 +71,7 @@ def follow(
     """Goes on through the flows, and then the records up to `until`, unless the notes fill up first."""
     i, j, next_row = done
     site, queue = memory.site[0], memory.queue
-    while notes.count[0] < len(notes.entries):
+    while notes.filled[0] < len(notes.entries):
         horizon = flows.now[i] if i < len(flows.now) else until
         is_record = j < len(records) and records[j].ts <= horizon
         now = min(max(records[j].ts, site.now), horizon) if is_record else horizon
@@ -305,7 +305,7 @@ def _destination_of(memory: Memory, address: np.uint64, now: float) -> np.uint64
     if not memory.site[0].has_details:
         return address
     known = find(memory.addresses, address)
-    return known.destination if known.key and abs(now - known.seen) < DAY_S else address  # type: ignore[no-any-return]
+    return known.destination if known.key and abs(now - known.seen) < DAY_S else address
 
 
 @kernel
@@ -316,7 +316,7 @@ def _channel_key(memory: Memory, host: np.uint64, key: np.uint64, port: int, now
     if destination.is_popular:
         return _NONE
     destination.latest = mix(mix(host, key), port) | np.uint64(1 << 32)
-    return destination.latest  # type: ignore[no-any-return]
+    return destination.latest
 
 
 @inlined
@@ -375,7 +375,7 @@ def _count_burst(memory: Memory, key: np.uint64, now: float, fade_s: float) -> i
     burst.count = burst.count * np.exp(-idle / fade_s) + 1
     burst.peak = max(burst.count, burst.peak * (idle < BURST_ENDS_S))
     burst.worth = burst.count
-    return int(burst.count)
+    return int(burst.count + 0.5)
 
 
 @inlined

@@ -62,7 +62,7 @@ class Judge(NamedTuple):
     learned: NDArray[np.float64]  # The stream learner's weight for each sign, and then its intercept.
     specificity: NDArray[np.float64]  # Of each kind of trait.
     lessons: Keys  # By lesson and kind of trait.
-    index: Keys  # All their traits, sorted,
+    sorted_traits: Keys  # All their traits, sorted,
     owners: NDArray[np.int64]  # and the lesson of each.
     chance: float  # The likeness that the best of so many lessons has by luck.
     shift: float  # Of the threshold, by the site's sensitivity.
@@ -73,7 +73,7 @@ class Notes(NamedTuple):
 
     entries: np.ndarray
     channels: np.ndarray  # A view of their `channel`.
-    count: NDArray[np.int64]  # One number.
+    filled: NDArray[np.int64]  # One number.
 
 
 @kernel
@@ -127,7 +127,7 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     ):
         return
 
-    note = notes.entries[notes.count[0]]
+    note = notes.entries[notes.filled[0]]
     rate(memory, judge, channel, note.rarity)
     signs = _signs(memory, parameters, channel.key, now)
     note.prior = _prior(memory, judge, signs & ~HABITS)
@@ -161,14 +161,14 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     note.is_lesson = channel.signature and not channel.is_taught
     channel.is_taught |= note.is_lesson
     if note.is_lesson or note.is_shown:
-        notes.channels[notes.count[0]] = channel
-        notes.channels[notes.count[0]].signs = signs
+        notes.channels[notes.filled[0]] = channel
+        notes.channels[notes.filled[0]].signs = signs
         note.at, note.since, note.other_hosts = (
             now,
             destination.since,
             others(destination.hosts, channel.host),
         )
-        notes.count[0] += 1
+        notes.filled[0] += 1
 
 
 @inlined
@@ -263,12 +263,12 @@ def _vote(judge: Judge, signs: int) -> bool:
 def likeness(judge: Judge, traits: Keys, rarity: NDArray[np.float32]) -> tuple[int, float]:
     """The lesson whose three rarest shared traits are the rarest, and the sum of their rarities."""
     best, most = -1, 0.0
-    for kind in range(_KINDS if len(judge.index) else 0):
+    for kind in range(_KINDS if len(judge.sorted_traits) else 0):
         if rarity[kind] < 0.2:  # No lesson is worth finding by so common a trait.
             continue
-        first = np.searchsorted(judge.index, traits[kind])
-        for place in range(first, min(first + MAX_LESSONS_PER_TRAIT, len(judge.index))):
-            if judge.index[place] != traits[kind]:
+        first = np.searchsorted(judge.sorted_traits, traits[kind])
+        for place in range(first, min(first + MAX_LESSONS_PER_TRAIT, len(judge.sorted_traits))):
+            if judge.sorted_traits[place] != traits[kind]:
                 break
             lesson, low, middle, high = judge.owners[place], 0.0, 0.0, 0.0
             for other in range(_KINDS):

@@ -107,9 +107,9 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
         for at in range(end - 1, first - 2, -1):
             if at < first or text[at] == _DOT:
                 says = rules[_rule_slot(rules, key)].says
-                if says & _SUFFIX or (is_wild and not says & _EXCEPTION):
+                if (says & _SUFFIX or is_wild) and not says & _EXCEPTION:
                     suffix, wants_label, keys[row] = key, True, 0
-                elif wants_label:
+                elif wants_label or says & _EXCEPTION:
                     keys[row], starts[row], wants_label = mix(key, 0) | np.uint64(1), at + 1 - first, False
                 is_wild = says & _WILDCARD != 0
             if at >= first:

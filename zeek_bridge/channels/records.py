@@ -61,10 +61,10 @@ class RecordMaker:
 
     def _lookups(self, dns: pl.DataFrame, destinations: np.ndarray) -> np.ndarray:
         domains = domains_of(dns.select_seq(pl.when(_IS_PUBLIC).then("query")).to_series())
-        lookups, studied = _begun(dns, LOOKUP, domains), _unpopular(destinations, domains.key)
+        lookups = _begun(dns, LOOKUP, domains)
         lookups["has_failed"] = (dns["rcode"] == "NXDOMAIN").fill_null(False).to_numpy()
         lookups["is_long"] = domains.start > LONG_NAME_BYTES
-        studied = np.flatnonzero(studied & (domains.key != 0))
+        studied = np.flatnonzero(_unpopular(destinations, domains.key) & (domains.key != 0))
         kept = rows_of(dns, studied)
         lookups["row"][studied], lookups["traits"][studied, 0] = (
             self._rows["dns"].add(kept),

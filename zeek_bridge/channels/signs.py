@@ -1,7 +1,7 @@
 """What analysts look for in a channel. Each sign adds to its score, or takes from it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ WEIGHTS = np.array([sign.weight for sign in SIGNS])
 
 # A set of signs is an integer with a bit for each. Kernels see this record as a constant.
 Bits = NamedTuple("Bits", [(sign.name, int) for sign in SIGNS])  # type: ignore[misc]
-BIT = Bits(*(1 << place for place in range(len(SIGNS))))
+BIT: Any = Bits(*(1 << place for place in range(len(SIGNS))))
 
 OF_NAME = BIT.service_name | BIT.random_name
 # Plenty of harmless software has these habits. They make a lead, but count for little towards an incident.

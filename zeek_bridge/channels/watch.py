@@ -183,9 +183,9 @@ class ChannelWatch:
             done = follow(self._memory, self._judge, notes, followed, self._ahead, done, float(until))
             if len(shown := rows[first : done.flows][followed.shown[first : done.flows]]):
                 conn.add(rows_of(flows.flows, shown))
-            for note in entries[: notes.count[0]]:
+            for note in entries[: notes.filled[0]]:
                 self._tell(note)
-            if notes.count[0] < MAX_NOTES:
+            if notes.filled[0] < MAX_NOTES:
                 break
         self._ahead = self._ahead[done.records :]
         for log, name in _ROW_FIELDS.items():
