@@ -13,7 +13,8 @@ PACKAGE = "zeek_bridge"
 # Each may import only those on earlier lines.
 LAYERS = (
     "release",
-    "kernels errors wording state summary instructions",
+    "kernels errors wording state summary",
+    "instructions",
     "settings logs clock",
     "features",
     "labels",

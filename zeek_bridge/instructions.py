@@ -4,13 +4,14 @@ They are written in LLVM's own terms, so each processor gets the nearest that it
 check bounds only where the kernel does.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils as _cgutils
 from numba.extending import intrinsic
+
+from zeek_bridge.kernels import njit
 
 cgutils: Any = _cgutils  # It has no type annotations.
 
@@ -20,8 +21,7 @@ CACHE_LINE_BYTES = 64
 # For code that reads log text, which is hostile: every index is checked. A check that can raise would keep
 # numba from dropping its reference counts, at twice the cost, so the inlined helpers have none.
 kernel = njit(cache=True, nogil=True, boundscheck=True, error_model="numpy")
-inlined: Callable[[Callable[..., Any]], Callable[..., Any]]
-inlined = njit(cache=True, forceinline=True, boundscheck=True, _nrt=False)  # type: ignore[call-overload]
+inlined = njit(cache=True, forceinline=True, boundscheck=True, _nrt=False)
 
 
 _FOR_WRITING, _KEEP_CLOSE, _IS_DATA = map(cgutils.int32_t, (1, 3, 1))

@@ -110,6 +110,11 @@ def test_a_bad_request_is_not_quoted_whole(form, caplog):
     assert "SECRET" not in caplog.text
 
 
+def test_a_row_cannot_pass_for_a_header():
+    record = detail("dns", query="ts", answers=["uid"])
+    assert len(ConnParser().parse(header(record, "dns"), row(record), row(record)).details.dns) == 2
+
+
 @both_formats
 def test_lists(form):
     assert parsed("dns", form, answers=[])["answers"].to_list() == [None]

@@ -1,5 +1,6 @@
 """A few seeded seconds of what `scripts/fuzz` does for as long as it is given."""
 
+import json
 import os
 import random
 
@@ -18,6 +19,40 @@ def test_mutated_input_keeps_the_contract(target):
     for seed in seeds * ROUNDS:
         check(b"".join(mutated(seed, generator) for _ in range(20)))
         check_file(open_logs, mutated(seed, generator))
+
+
+ODD_VALUES = [
+    None,
+    "",
+    "-1",
+    "é" * 2000,
+    '"\\\ud800\n',
+    -1,
+    2**63 - 1,
+    2**70,
+    1e300,
+    True,
+    [],
+    [[1]],
+    {"a": {}},
+]
+
+
+def with_each_value(record, value):
+    for key, inner in record.items():
+        yield record | {key: value}
+        if isinstance(inner, dict):
+            yield from (record | {key: changed} for changed in with_each_value(inner, value))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_any_value_in_any_field_keeps_the_contract(target):
+    seeds, check, _ = TARGETS[target]
+    records = [json.loads(each) for seed in seeds for each in seed.splitlines() if each.startswith(b'{"t')]
+    assert records
+    for value in ODD_VALUES:
+        changed = (each for record in records for each in with_each_value(record, value))
+        check("\n".join(map(json.dumps, changed)).encode())
 
 
 @pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)

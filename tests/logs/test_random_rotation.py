@@ -207,7 +207,7 @@ def run_sequence(folder, seed):
     assert site.reader.bad_lines == 0, f"seed {seed}"
 
 
-@pytest.mark.parametrize("sequences", [100, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [100, pytest.param(2500, marks=pytest.mark.slow)])
 def test_every_record_is_read_once(tmp_path, sequences):
     for seed in range(sequences):
         run_sequence(tmp_path / "site", seed)

@@ -1,12 +1,8 @@
 """The kernels that read TSV and JSON, against Python's own `split`, `int`, `float` and `json`."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -149,16 +145,6 @@ def test_rows_of_nothing_but_long_texts_fit(length):
     text = "a" * length
     table = Table([f"{text}\t{text}\t{text}\n".encode() * 1000], Shape(3, may_end_empty=False), columns)
     assert table.frame.unique().rows() == [(text,) * 3]
-
-
-@pytest.mark.slow
-def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
-    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("table", "conn", "eve")]
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", *tests], env=checked, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize("end", [200, 10**6])

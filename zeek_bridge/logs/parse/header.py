@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 MAX_LINE_BYTES = 16_384
 
 _DIRECTIVE = re.compile(rb"^#(separator|unset_field|empty_field|path|fields)([^\r\n]*)", re.MULTILINE)
-_END_OF_COMMENTS = re.compile(rb"\n(?!#)|\Z")
-# A first line of names, as in CSV or with Zeek's `tsv=T`. The group is their separator.
-_BARE_NAMES = re.compile(rb'(?:"?[\w.:@ -]*"?[\t,;])*?"?ts"?([\t,;])[\w.:@ "\t,;-]+(?=\r?\n)')
+# A spreadsheet's "#VALUE!" starts a bad row.
+_COMMENT = re.compile(rb"#(?:(?<=\n#)|(?<=\A#)|(?<=\A\xef\xbb\xbf#))(?![A-Z])")
+_END_OF_COMMENTS = re.compile(rb"\n(?!#[^A-Z])|\Z")
+# A first line of names, as in CSV or with Zeek's `tsv=T`. A row cannot pass for one, since it has numbers.
+_NAME = rb'[ "]*+(?:[A-Za-z_@][\w.:@ -]*+)?[ "]*+'
+_BARE_NAMES = re.compile(rb"(?i)(?=[^\n]*\bts\b)%s([\t,;])(?:%s\1){2,}+%s(?=\r?\n)" % (_NAME, _NAME, _NAME))
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Header:
         """Each stretch of rows between header lines, with its header. Stretches may be empty."""
         header, start = self, len(BOM_UTF8) if block.startswith(BOM_UTF8) else 0
         if names := _BARE_NAMES.match(block, start, MAX_LINE_BYTES):
-            fields = tuple(name.strip(b'" ') for name in names[0].split(names[1]))
+            fields = tuple(name.strip(b'" ').lower() for name in names[0].split(names[1]))
             # In CSV, an empty cell stands for an unset field.
             header = Header(names[1], empty_field=b"(empty)" * (names[1] == b"\t"), fields=fields)
             start = block.index(b"\n", start) + 1
@@ -78,7 +81,5 @@ class Header:
 def _next_comment(block: bytes, start: int) -> int:
     # Rows hardly ever hold a "#", and looking for one byte is 80 times as fast as looking for two.
     found = block.find(b"#", start)
-    if found <= start or block[found - 1] == ord("\n"):
-        return found
-    found = block.find(b"\n#", found)
-    return found + 1 if found >= 0 else found
+    comment = _COMMENT.search(block, found) if found >= 0 else None
+    return comment.start() if comment else -1

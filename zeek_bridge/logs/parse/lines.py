@@ -30,12 +30,17 @@ def joined(lines: pl.Series) -> bytes:
 
 def with_tabs(rows: bytes, separator: bytes) -> bytes:
     """Rows with tabs between their fields. Zeek quotes nothing, but the tools that write CSV do."""
-    if separator not in (b",", b";") or b'"' not in rows:
+    if separator not in (b",", b";") or not (b'"' in rows or b" " in rows):
         return rows.replace(separator, b"\t")
 
     def tabbed(line: str) -> str:
         with suppress(csv.Error):
-            return "\t".join(next(csv.reader([line], delimiter=separator.decode()), ()))
+            return "\t".join(
+                map(
+                    str.strip,
+                    next(csv.reader([line], delimiter=separator.decode(), skipinitialspace=True), ()),
+                )
+            )
         return line
 
     return "\n".join(map(tabbed, rows.decode(errors="replace").split("\n"))).encode()

@@ -20,7 +20,7 @@ from zeek_bridge.logs.schema import (
 _PROTOCOL = pl.coalesce(
     pl.col("ip_proto"),
     *(
-        pl.when(pl.col("proto") == name).then(pl.lit(number, pl.UInt8))
+        pl.when((pl.col("proto") == name) | (pl.col("proto") == name.upper())).then(pl.lit(number, pl.UInt8))
         for name, number in {"tcp": TCP, "udp": UDP, "icmp": ICMP}.items()
     ),
     pl.col("proto").cast(pl.UInt8, strict=False),

@@ -113,6 +113,8 @@ def _zeek_near_miss(text: bytes, header: Header) -> str:
     text = _unquoted(text[: text.rfind(b"\n") + 1])  # The rest of a line may be on its way.
     if not _CONN_WORDS.search(text) or _OUR_KEY.search(text) or not (absent := _absent_keys(conn, text)):
         return ""
+    if b"{" not in text:
+        return "it does not start with a line of Zeek's field names; delete the lines above that"
     if b"@timestamp" in text and re.search(rb"source\W{1,5}ip", text):
         return "its fields have been renamed to Elastic's (ECS); export the original records instead"
     return f"it has no field named {' or '.join(absent)}"
