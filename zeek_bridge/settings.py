@@ -97,7 +97,7 @@ class Settings(BaseSettings):
         description="The most that the state folder may hold, such as 2GB",
     )
     daily_budget: int = Field(
-        10, ge=0, description="How many incidents go out in a day, besides worse ones; 0 for all"
+        10, ge=0, description="Events in a day before incidents share them; 0 sends each alone"
     )
     incidents_file: UserPath | None = Field(
         None, description="Where incidents are appended, if not to incidents.json in the state folder"

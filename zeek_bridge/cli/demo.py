@@ -83,9 +83,9 @@ def _show_outcome(figures: dict[str, Any]) -> None:
     show(f"Found   {found} of the {incidents['uncovered_hosts']} infected hosts that no signature covers.")
     if wait_s is not None:
         show(f"        The first catch came {wait_s / 3600:.1f} hours after the signature's first alert.")
-    show("Raised  {all:,} incidents, and sent {sent:,} within the daily budget.".format(**incidents))
+    show("Raised  {all:,} incidents, and sent {sent:,}.".format(**incidents))
     if incidents["not_kept"]:
-        show(f"        {incidents['not_kept']:,} more, far over the budget, were only counted.")
+        show(f"        {incidents['not_kept']:,} more, in a flood, were only counted.")
     show(f"Wrong   {plural(incidents['false'], 'false incident')}, {incidents['false_sent']:,} of them sent.")
     show(
         "        Called {attack:,} of {flows:,} normal flows attacks (Suricata: {alerted:,}),".format(
