@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.doctor.findings import Finding
-from zeek_bridge.features.observer import Observer
+from zeek_bridge.features.observer import KeyedFlows
 from zeek_bridge.labels.matching import alert_ids
 from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.reports.health import MAX_LAG_S
@@ -34,7 +34,7 @@ def check_recency(sensor: str, times: pl.Series, now: float) -> Finding:
 
 
 def check_skew(flows: pl.DataFrame, alerts: pl.DataFrame) -> Finding:
-    offset_s = offset_between(alert_ids(alerts), Observer().observe_all(flows))
+    offset_s = offset_between(alert_ids(alerts), [KeyedFlows.of(flows)])
     if offset_s is None:
         return Finding.ok("clocks", "too few alerts share a flow's endpoints to compare the sensors' clocks")
     if not offset_s:

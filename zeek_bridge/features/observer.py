@@ -102,6 +102,19 @@ def in_current_order(rows: Rows, names: Sequence[str]) -> Rows:
     return rows.with_columns(features=pl.concat_arr(stored.get(name, pl.lit(0, pl.UInt16)) for name in INDEX))
 
 
+class KeyedFlows(NamedTuple):
+    """As much as matching needs of some FLOWS."""
+
+    flows: pl.DataFrame
+    end: NDArray[np.float64]
+    connection: Keys
+
+    @classmethod
+    def of(cls, flows: pl.DataFrame) -> "KeyedFlows":
+        end = (flows["ts"] + flows["duration"].fill_null(0)).to_numpy()
+        return cls(flows, end, connections_of(flows, "orig_h", "orig_p", "resp_h", "resp_p"))
+
+
 class Described(NamedTuple):
     """One sensor's flows with their own features filled in, and their context not yet."""
 

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, connections_of, maybe_among, number_distinct, row_keys
-from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
+from zeek_bridge.features.observer import OBSERVED, KeyedFlows, Observations, rows_of
 from zeek_bridge.logs.schema import FIRST_INTEL_ID, extended
 
 CLOCK_SKEW_S = 2.0  # How long after an alert its flow may seem to begin, if no flow began before.
@@ -75,7 +75,9 @@ def match_sample(
     return matches.join(kept, on="uid", maintain_order="left"), left
 
 
-def best_rows(alerts: pl.DataFrame, flows: Observations, offset_s: float) -> tuple[Rows, Times, Times]:
+def best_rows(
+    alerts: pl.DataFrame, flows: Observations | KeyedFlows, offset_s: float
+) -> tuple[Rows, Times, Times]:
     """For each alert: the row of a flow that betters its `fit` or else -1, that fit, and its time by Zeek."""
     times, fits = alerts["alert_ts"].to_numpy(writable=True), alerts["fit"].to_numpy(writable=True)
     if offset_s:

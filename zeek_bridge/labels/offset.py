@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.features.keys import maybe_among
-from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.observer import KeyedFlows, Observations
 from zeek_bridge.state import State
 
 MAX_ALERTS = 2000  # The latest are measured.
@@ -50,7 +50,7 @@ class ClockOffset:
         self.seconds, self._alerts = state["seconds"], state.get("alerts", self._alerts)
 
 
-def offset_between(alerts: pl.DataFrame, flows: Iterable[Observations]) -> float | None:
+def offset_between(alerts: pl.DataFrame, flows: Iterable[Observations | KeyedFlows]) -> float | None:
     """Of WAITING alerts. None if too few share their endpoints with exactly one flow.
 
     Endpoints that several flows share are left out, for a regular check-in fits many offsets.

@@ -11,13 +11,12 @@ import numpy as np
 import polars as pl
 
 from zeek_bridge.features.keys import maybe_among
-from zeek_bridge.features.observer import Observations
-from zeek_bridge.features.scan import Scan
+from zeek_bridge.features.observer import KeyedFlows
 from zeek_bridge.labels.matching import alert_ids, best_rows
 from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.schema import ALERTS
-from zeek_bridge.logs.sources import eve_logs
+from zeek_bridge.logs.sources import eve_logs, flow_logs
 from zeek_bridge.settings import Settings
 
 _DETAILS = ("teaches", "rule", "ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
@@ -34,12 +33,12 @@ class _Alerts:
         self._fits = np.full(len(judged), -np.inf)
         self._places = np.full(len(judged), -1, np.int32)  # Among the uids that have been found.
 
-    def candidates(self, flows: Observations) -> pl.DataFrame:
+    def candidates(self, flows: KeyedFlows) -> pl.DataFrame:
         """Those that these flows might match, each with its `index`."""
         rows = maybe_among(self._keys["connection"].to_numpy(), flows.connection)
         return self._keys[rows].with_columns(index=rows, fit=self._fits[rows])
 
-    def match(self, candidates: pl.DataFrame, flows: Observations, offset_s: float, found: int) -> pl.Series:
+    def match(self, candidates: pl.DataFrame, flows: KeyedFlows, offset_s: float, found: int) -> pl.Series:
         """Returns the uids of the flows that are now the best, which follow the `found` earlier ones."""
         rows, fits, _ = best_rows(candidates, flows, offset_s)
         improved = candidates["index"].to_numpy()[rows >= 0]
@@ -60,13 +59,24 @@ def match_logs(settings: Settings) -> tuple[Iterator[pl.DataFrame], int]:
         while events := eve.read():
             parts += [_Alerts(policy.judge(events.alerts))] if len(events.alerts) else []
             bad_lines += events.bad_lines
-    scan, uids = Scan(settings.zeek, settings.eve, details=False), pl.Series("uid", [], pl.String)
-    offsets: dict[str, float] = {}
-    for flows in scan.flows():
-        sensor = flows.flows.item(0, "sensor")
-        for part in parts:
-            if len(candidates := part.candidates(flows)):
-                if (measured := offset_between(candidates, [flows])) is not None:
-                    offsets[sensor] = measured
-                uids.append(part.match(candidates, flows, offsets.get(sensor, 0.0), len(uids)))
-    return (part.rows(uids) for part in parts), bad_lines + scan.bad_lines
+    uids, offsets = pl.Series("uid", [], pl.String), dict[str, float]()
+    with closing(flow_logs(settings.zeek, settings.eve, follow=False, details=False)) as logs:
+        while batch := logs.read():
+            bad_lines += batch.bad_lines
+            _match_batch(batch.flows, parts, offsets, uids)
+            del batch  # Before the next one is read.
+    return (part.rows(uids) for part in parts), bad_lines
+
+
+def _match_batch(
+    rows: pl.DataFrame, parts: list[_Alerts], offsets: dict[str, float], uids: pl.Series
+) -> None:
+    """Takes one sensor's FLOWS. Renews that sensor's clock offset, and appends to `uids`."""
+    if rows.is_empty():
+        return
+    flows, sensor = KeyedFlows.of(rows), rows.item(0, "sensor")
+    for part in parts:
+        if len(candidates := part.candidates(flows)):
+            if (measured := offset_between(candidates, [flows])) is not None:
+                offsets[sensor] = measured
+            uids.append(part.match(candidates, flows, offsets.get(sensor, 0.0), len(uids)))
