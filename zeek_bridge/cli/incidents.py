@@ -13,7 +13,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import views
 from zeek_bridge.incidents.places import as_network, as_place
 from zeek_bridge.incidents.records import LEVELS, Incident
-from zeek_bridge.incidents.wording import looks_like, shortened, standing, target
+from zeek_bridge.incidents.wording import looks_like, standing, target
 from zeek_bridge.wording import span
 
 app = typer.Typer()
@@ -101,7 +101,7 @@ def _row(incident: Incident) -> tuple[str, ...]:
         LEVELS[incident.level],
         f"{incident.orig_h} {incident.sensor}".strip(),
         target(incident.lead) + others,
-        shortened(looks_like(incident), 40),
+        looks_like(incident),
         f"{incident.flows:,}",
         utc(incident.first_seen),
         span(incident.last_seen - incident.first_seen),

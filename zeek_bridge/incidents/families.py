@@ -55,6 +55,10 @@ def family_names(message: str) -> tuple[str, ...]:
     return ()
 
 
+def without_group(message: str) -> str:
+    return message[group.end() :] if (group := _GROUP.match(message)) else message
+
+
 def are_related(ours: Iterable[str], theirs: Iterable[str]) -> bool:
     """Whether two lists share a name, however it is spaced, and with or without an ending such as "Bot"."""
     stems = [_stem(name) for name in theirs]

@@ -115,10 +115,8 @@ class Ledger:
             strict=True,
         )
         for row, note, ids in zip(notes["row"].tolist(), _plain(notes), signatures, strict=True):
-            if row == ledger.NO_FLOW:
-                yield Note(*note)
-            else:
-                yield Note(*note, *next(flows), self._named(ids))
+            of_flow = () if row == ledger.NO_FLOW else (*next(flows), self._named(ids))
+            yield Note(*(note + of_flow))
 
     def changed(self) -> Iterator[tuple[int, dict[int, str]]]:
         """The key and the signatures of each listed entry that has changed since it was published."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from zeek_bridge.channels.findings import Alert, Channel, Finding, Likeness
-from zeek_bridge.incidents.families import family_names
+from zeek_bridge.incidents.families import family_names, without_group
 from zeek_bridge.incidents.records import CRITICAL, MEDIUM, Destination, Incident
 from zeek_bridge.wording import span, utc
 
@@ -73,17 +73,18 @@ def side_by_side(finding: Finding) -> list[tuple[str, str, str]]:
     ours, like = finding.channel.traits, finding.like
     if not like:
         return []
-    kinds = dict.fromkeys([*like.shared, *ours, *like.traits])
-    return [
-        (kind, ours.get(kind, "-"), "the same" if kind in like.shared else like.traits.get(kind, "-"))
-        for kind in kinds
-    ]
+    rows = []
+    for kind in dict.fromkeys([*like.shared, *ours, *like.traits]):
+        here, taught = ours.get(kind, "-"), like.traits.get(kind, "-")
+        rows.append((kind, here, "the same" if kind in like.shared or here == taught else taught))
+    return rows
 
 
 def looks_like(incident: Incident) -> str:
     """In a word or two, for a table."""
     likes = [each.finding.like.signature for each in incident.ranked if each.finding and each.finding.like]
-    return next(filter(None, [*incident.family, *incident.signatures.values(), *likes]), "")
+    text = without_group(next(filter(None, [*incident.signatures.values(), *likes]), ""))
+    return next(iter(incident.family), text if len(text) <= 30 else f"{text[:27]}...")[:40]
 
 
 def alert(earlier: Alert) -> str:

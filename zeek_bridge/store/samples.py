@@ -23,7 +23,7 @@ def as_json(db: sqlite3.Connection, flows: pl.DataFrame, schema: pl.Schema) -> l
 def from_json(db: sqlite3.Connection, lines: Iterable[str], schema: pl.Schema) -> pl.DataFrame:
     if not (text := "\n".join(filter(None, lines))):
         return schema.to_frame()
-    stored = {**schema, "features": pl.List(pl.UInt16), "feature_list": pl.Int64}
+    stored = extended(schema, features=pl.List(pl.UInt16), feature_list=pl.Int64)
     flows = pl.read_ndjson(text.encode(), schema=stored).with_row_index()
     parts = []
     for (id,), part in flows.partition_by("feature_list", as_dict=True).items():
