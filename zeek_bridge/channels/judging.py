@@ -157,6 +157,7 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
         _learn_site(memory, parameters, channel.key, signs, score, note.lead_score)
     channel.judged_at, channel.worth = now, channel.worth + 20 * is_odd
     is_lead = note.lead_score >= site.lead_threshold or note.likeness >= parameters.told_likeness
+    is_lead |= destination.is_wanted
     note.is_shown = is_shown and (is_lead or channel.verdict == ATTACK or signs & BIT.flagged != 0)
     note.is_lesson = channel.signature and not channel.is_taught
     channel.is_taught |= note.is_lesson
@@ -340,7 +341,7 @@ def _learn_site(
         destination.vouchers |= member(channel.host)
         vouchers = count_bits(destination.vouchers)
         needed = min(parameters.popular_hosts + int(parameters.popular_share * site.hosts), MAX_POPULAR_HOSTS)
-        destination.is_popular = vouchers >= needed and not destination.is_hostile
+        destination.is_popular = vouchers >= needed and not (destination.is_hostile or destination.is_wanted)
         destination.worth = max(destination.worth, vouchers**2)
     if destination.is_hostile:
         return

@@ -46,6 +46,7 @@ DESTINATION = _entry(
     ("alerted_host", _KEY),  # and whose that was.
     ("is_popular", np.bool_),
     ("is_hostile", np.bool_),  # An alert on it was credible.
+    ("is_wanted", np.bool_),  # A search is told of every channel to it.
 )
 # By trait, or network: the destinations that show it and are not known to be hostile.
 TRAIT = _entry(("destinations", _SET))

@@ -13,6 +13,7 @@ import polars as pl
 
 from zeek_bridge.channels.findings import Channel, Finding
 from zeek_bridge.channels.records import IsLocal
+from zeek_bridge.channels.search import ChannelSearch
 from zeek_bridge.channels.watch import ChannelWatch
 from zeek_bridge.clock import Clock
 from zeek_bridge.errors import UserError
@@ -23,7 +24,6 @@ from zeek_bridge.logs.schema import Details
 from zeek_bridge.model.lessons import Lessons
 from zeek_bridge.triage.entries import Entry, digest
 from zeek_bridge.triage.examples import Examples
-from zeek_bridge.triage.search import ChannelSearch
 
 W = TypeVar("W", bound=ChannelWatch)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.channels import descriptions
 from zeek_bridge.channels.findings import Channel, Finding
-from zeek_bridge.channels.judging import MAX_POPULAR_HOSTS, Judge, _shown_by, likeness
+from zeek_bridge.channels.judging import MAX_POPULAR_HOSTS, likeness, rate
 from zeek_bridge.channels.memory import Memory, claim, find, kernel, others
 from zeek_bridge.channels.names import domains_of
 from zeek_bridge.channels.parameters import DEFAULTS
@@ -54,11 +54,11 @@ class ChannelSearch(ChannelWatch):
     def __init__(self, is_local: IsLocal, examples: Lessons, since: float, until: float) -> None:
         super().__init__(is_local, _PARAMETERS)
         self.use(replace(Model.of_imported(()), lessons=examples), 0.5)
-        self._period = since, until
+        self._since, self._until = since, until
         self._candidates: dict[int, _Candidate] = {}
         self._by_destination = {each.destination: each for each in examples.examples if each.destination}
         self._own = {(each.host, each.destination) for each in examples.examples}
-        self._by_signs = {frozenset(each.signs) - _CIRCUMSTANCES: each for each in examples.examples}
+        self._behaviours = {frozenset(each.signs) - _CIRCUMSTANCES for each in examples.examples}
         names = pl.Series(list(self._by_destination), dtype=pl.String)
         domains = domains_of(names).key
         self._wanted = np.where(domains, domains, text_keys(names))
@@ -79,16 +79,16 @@ class ChannelSearch(ChannelWatch):
         """When the logs have ended. Their `suspicion` says how alike they are."""
         self.settle()
         self._take_totals()
-        return [self._finding(each) for each in self._candidates.values() if self._is_in_period(each.channel)]
+        return [
+            self._finding(each) for each in self._candidates.values() if each.channel.last_seen >= self._since
+        ]
 
     def _tell(self, note: np.void) -> None:
         known = self._candidates.get(key := int(note["channel"]["key"]))
         if not note["is_shown"] or (known and known.note["score"] >= note["score"]):
             return
-        if (
-            not (channel := descriptions.channel_of(note, self._rows))
-            or channel.first_seen >= self._period[1]
-        ):
+        channel = descriptions.channel_of(note, self._rows)
+        if not channel or channel.first_seen >= self._until:
             return
         if self._own.isdisjoint((channel.host, place) for place in _places(channel)):
             first_seen = min(channel.first_seen, known.channel.first_seen if known else math.inf)
@@ -99,7 +99,7 @@ class ChannelSearch(ChannelWatch):
     def _thin(self) -> None:
         def worth(key: int) -> tuple[bool, float]:
             candidate = self._candidates[key]
-            return self._is_in_period(candidate.channel), self._scored(candidate)[0]
+            return candidate.channel.last_seen >= self._since, self._scored(candidate)[0]
 
         kept = sorted(self._candidates, key=worth, reverse=True)[:MAX_CANDIDATES]
         self._candidates = {key: self._candidates[key] for key in kept}
@@ -120,47 +120,42 @@ class ChannelSearch(ChannelWatch):
                     received_bytes=max(int(entry["received"]), channel.received_bytes),
                 )
 
-    def _is_in_period(self, channel: Channel) -> bool:
-        return channel.last_seen >= self._period[0]
-
     def _scored(self, candidate: _Candidate) -> tuple[float, Lesson | None]:
-        """By what the site has shown so far. With the example that it is most like, if it is like any."""
+        """By what the site has shown so far. With the example whose destination or traits it shares."""
         note, channel = candidate.note, candidate.channel
-        hosts = _rate(self._memory, self._judge, note["channel"], note["rarity"])
-        note["other_hosts"] = max(note["other_hosts"], hosts)
+        rate(self._memory, self._judge, note["channel"], note["rarity"])
+        note["other_hosts"] = max(note["other_hosts"], _other_hosts(self._memory, note["channel"]))
         place, of_traits = likeness(self._judge, note["channel"]["traits"], note["rarity"])
-        signs = max(self._by_signs, key=lambda theirs: weight_of(theirs.intersection(channel.signs)))
-        of_signs = max(weight_of(signs.intersection(channel.signs)), 0.0)
+        # When archives begin, every host is new.
+        oddness = note["prior"] - weight_of({"new_host"}.intersection(channel.signs))
         score = (
             _PARAMETERS.likeness_weight * of_traits
-            + SHARED_SIGNS_SHARE * of_signs
-            # When archives begin, every host is new.
-            + ODDNESS_SHARE * (note["prior"] - weight_of({"new_host"}.intersection(channel.signs)))
+            + SHARED_SIGNS_SHARE * self._shared_signs(channel)
+            + ODDNESS_SHARE * oddness
             + PER_DOUBLING_OF_HOSTS * math.log2(1 + note["other_hosts"])
         )
         if same := self._same_destination(channel):
             return max(score, 0.0) + SAME_DESTINATION, same
-        return score, self._lessons.examples[place] if of_traits else self._by_signs[
-            signs
-        ] if of_signs else None
+        return score, self._lessons.examples[place] if of_traits else None
+
+    def _shared_signs(self, channel: Channel) -> float:
+        """The most weight that it has in common with any one example."""
+        return max([0.0, *(weight_of(signs.intersection(channel.signs)) for signs in self._behaviours)])
 
     def _same_destination(self, channel: Channel) -> Lesson | None:
         return next(filter(None, map(self._by_destination.get, _places(channel))), None)
 
     def _finding(self, candidate: _Candidate) -> Finding:
-        score, example = self._scored(candidate)
-        note, channel = (
-            candidate.note,
-            replace(candidate.channel, other_hosts=int(candidate.note["other_hosts"])),
-        )
+        (score, example), note = self._scored(candidate), candidate.note
+        channel = replace(candidate.channel, other_hosts=int(note["other_hosts"]))
         like = descriptions.likeness_of(note, channel, example) if example else None
         reasons = descriptions.reasons_of(note, channel, like if like and like.shared else None)
         if self._same_destination(channel):
             reasons.insert(0, "it goes to the same destination as the example")
+        elif not like and self._shared_signs(channel):
+            reasons.insert(0, "it shows some of an example's signs, but none of its rare traits")
         elif not like:
-            reasons.insert(0, "it is like no example, but odd in itself")
-        elif not like.shared:
-            reasons.insert(0, "it behaves as the example does, but shares no rare trait with it")
+            reasons.insert(0, "it is like no example, and is listed only for being odd")
         suspicion = 1 / (1 + math.exp((EVEN_SCORE - score) / 2))
         return Finding(channel=channel, at=float(note["at"]), suspicion=suspicion, reasons=reasons, like=like)
 
@@ -175,15 +170,11 @@ def _want(memory: Memory, destinations: Keys, now: float) -> None:
     """Has every channel to these told, however many hosts use them."""
     for key in destinations:
         destination = claim(memory.destinations, key, now)
-        destination.signature, destination.is_popular, destination.worth = -1, False, 1000
+        destination.is_wanted, destination.worth = True, 1000
 
 
 @kernel
-def _rate(memory: Memory, judge: Judge, channel: np.record, rarity: NDArray[np.float32]) -> int:
-    """Sets the rarity of each trait as it is now. Returns how many other hosts use the destination."""
-    for kind in range(len(rarity)):
-        shown_by = _shown_by(memory, judge.parameters, channel, kind)
-        rarity[kind] = judge.specificity[kind] / (1 + shown_by / judge.parameters.half_destinations)
+def _other_hosts(memory: Memory, channel: np.record) -> int:
     return others(find(memory.destinations, channel.destination).hosts, channel.host)
 
 
