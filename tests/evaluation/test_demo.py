@@ -28,55 +28,45 @@ def printed(figures, folder, monkeypatch):
     return CliRunner().invoke(app, ["demo", "--keep", folder], catch_exceptions=False).stdout
 
 
-def share(figures, chapter, outcome):
-    return figures["chapters"][chapter][outcome] / figures["chapters"][chapter]["flows"]
+def test_the_first_victim_is_a_lead_before_any_alert(figures):
+    assert figures["review"]["rank"] <= 5 and figures["review"]["at"] < figures["signature"]["at"]
 
 
-def test_every_flow_is_in_one_chapter(figures):
-    assert sum(chapter["flows"] for chapter in figures["chapters"].values()) == figures["flows_read"]
+def test_the_second_victim_draws_no_alert_and_is_reported_as_alike(figures):
+    second = figures["infections"]["second"]
+    assert second["alerts"] == 0 and "Marshtit" in second["incident"]["looks_like"]
+    assert 0 < second["incident"]["sent_after_s"] < 4 * 3600
 
 
-def test_known_attacks_are_caught_more_often_than_signatures_hit_them(figures):
-    assert share(figures, "known_attacks", "attack") > share(figures, "known_attacks", "alerted") > 0
-
-
-def test_the_new_attack_is_rejected_at_first_and_not_caught_without_a_signature(figures):
-    assert share(figures, "first_hours", "rejected") > 0.5
-    assert share(figures, "without_signature", "alerted") < 0.01
-    assert share(figures, "without_signature", "attack") < 0.05
-
-
-@pytest.mark.parametrize("chapter", ["missed_hosts", "later_hosts"])
-def test_then_it_is_caught_where_no_signature_reaches(figures, chapter):
-    assert share(figures, chapter, "alerted") < 0.01
-    assert share(figures, chapter, "attack") > 0.7
-
-
-def test_each_uncovered_host_gets_an_incident_and_mistakes_are_the_exception(figures):
-    incidents = figures["incidents"]
-    assert len(incidents["uncovered_found"]) == incidents["uncovered_hosts"] > 0
-    assert incidents["false"] < 0.02 * incidents["all"]
-    assert 0 < figures["first_catch_after_alert_s"] < 86400
-    assert share(figures, "normal_traffic", "attack") < 0.005
+def test_the_hunt_finds_the_earlier_victim(figures):
+    assert figures["infections"]["earlier"]["alerts"] == 0 and figures["hunt"]["rank"] <= 2
 
 
 def test_the_text_gives_the_measured_figures_and_the_mistakes(figures, printed):
-    assert f"{share(figures, 'later_hosts', 'attack'):.1%}" in printed
-    assert f"{figures['incidents']['false']:,} false incident" in printed
-    assert "{attack:,} of {flows:,} normal flows".format(**figures["chapters"]["normal_traffic"]) in printed
+    assert "Lead {rank} of {entries}".format_map(figures["review"]) in printed
+    assert f"Incident {figures['infections']['second']['incident']['id']}" in printed
+    assert f"of which {figures['incidents']['false']} false" in printed
+
+
+def test_what_was_missed_is_told_too(figures, monkeypatch):
+    infections = figures["infections"] | {"second": figures["infections"]["second"] | {"incident": None}}
+    missed = figures | {"infections": infections, "hunt": {"entries": 3, "rank": None, "entry": None}}
+    monkeypatch.setattr(demo, "run_demo", lambda *_: missed)
+    printed = CliRunner().invoke(app, ["demo"], catch_exceptions=False).stdout
+    assert "misses it too" in printed and "not among the 3 results" in printed
 
 
 def test_the_commands_that_it_suggests_work(printed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(line)[1:] for line in printed.split("Try:\n")[1].splitlines()]
-    assert [command[0] for command in commands] == ["incidents", "explain", "report"]
+    assert [command[0] for command in commands] == ["incidents", "explain", "review", "hunt", "report"]
     for command in commands:
         assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
 
 
 def test_a_sites_settings_do_not_send_its_incidents_anywhere(figures, folder):
     assert list(folder.parent.iterdir()) == [folder]
-    assert len((folder / "state/incidents.json").read_text().splitlines()) >= figures["incidents"]["sent"] > 0
+    assert figures["infections"]["second"]["incident"]["id"] in (folder / "state/incidents.json").read_text()
 
 
 def test_a_folder_with_real_logs_is_left_alone(tmp_path):

@@ -18,7 +18,7 @@ from zeek_bridge.evaluation.traffic.streams import Signature, Stream
 from zeek_bridge.evaluation.traffic.worlds import TROJAN
 from zeek_bridge.model.imported import FIRST_WEIGHT
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.members import read_member, write_member
+from zeek_bridge.store.members import read_export, write_member
 from zeek_bridge.triage.casefile import Casefile
 
 SIGNATURE = Signature(9000001, "SIM MALWARE guessing", TROJAN, 1, client_share=0.6)
@@ -67,7 +67,7 @@ def north(sites, tmp_path_factory):
 
 @pytest.fixture
 def contrary(north, tmp_path):
-    member = read_member(north.read_bytes(), north)
+    member = read_export(north.read_bytes(), north).member
     opposite = member.classifier._replace(values=-member.classifier.values)
     write_member(member._replace(name="tree", classifier=opposite), tmp_path / "contrary.npz")
     return tmp_path / "contrary.npz"
@@ -117,7 +117,7 @@ def test_a_member_file_holds_no_flow_address_or_site_name(north):
 def test_a_member_is_trained_on_labelled_data_without_a_state(sites, tmp_path):
     data, state = sites["north"].zeek.parent, tmp_path / "state"
     assert command("models", "--state", state, "--export", tmp_path / "m", "--labelled", data)["f1"] > 0.95
-    assert read_member((tmp_path / "m").read_bytes(), tmp_path / "m") and not state.exists()
+    assert read_export((tmp_path / "m").read_bytes(), tmp_path / "m") and not state.exists()
 
 
 def test_mistakes_are_named_and_leave_no_state(sites, north, tmp_path):

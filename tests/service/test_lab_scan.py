@@ -100,7 +100,7 @@ def test_a_new_rule_labels_an_old_scan_and_the_model_finds_the_next(tmp_path, la
     assert update["changed"] and str(LOCAL_SCAN) in map(str, update["teachers"])
     repeat = command(*rescan)
     assert (repeat["labels_new"], repeat["labels_known"]) == (0, report["labels_new"])
-    assert not repeat["attacks"] and not command("update")["changed"]
+    assert len(repeat["attacks"]) == 1 and not command("update")["changed"]
 
     before = incidents_of(state)
     command("replay", "--zeek", days[1])

@@ -63,7 +63,8 @@ def test_alerts_made_elsewhere_label_archived_flows_once(state, past, alerts_on,
     assert command("update")["new_hits"] >= len(hits)
 
     again = command(*arguments)
-    assert (again["labels_new"], again["labels_known"], again["attacks"]) == (0, len(hits), [])
+    assert (again["labels_new"], again["labels_known"], again["incidents_new"]) == (0, len(hits), 0)
+    assert again["attacks"] == [attack | {"labels_new": 0} for attack in first["attacks"]]
     assert command("update")["note"] == "no new labels are due"
 
 
@@ -139,7 +140,7 @@ def test_a_list_labels_an_address_for_its_dates_only(tmp_path, state, past, comm
     (file := tmp_path / "list.csv").write_text(f"address,first_seen\n{address},{since}\n")
     arguments = ("rescan", "--addresses", file, "--zeek", past.logs.zeek)
     report = command(*arguments)
-    hits = hits_of(state, hostile.SIGNATURE_ID)
+    hits = hits_of(state, hostile.ADDRESS_ID)
     assert report["labels_new"] == len(hits)
     expected = flows.filter(pl.col("ts") + pl.col("duration").fill_null(0) >= since)
     assert set(hits["uid"]) <= set(expected["uid"]) and set(hits["orig_h"]) == set(expected["orig_h"])
@@ -149,7 +150,7 @@ def test_a_list_labels_an_address_for_its_dates_only(tmp_path, state, past, comm
 def test_log_text_stays_text_in_the_report(state, past, alerts_on):
     eve = alerts_on(past.missed, signature="LOCAL MALWARE \x1b[2J")
     output = CliRunner().invoke(app, ["rescan", "--eve", str(eve), "--state", str(state)]).stdout
-    assert "MALWARE \\x1b[2J" in output and "\x1b" not in output and " earlier, as " in output
+    assert "MALWARE \\x1b[2J" in output and "\x1b" not in output and " earlier" in output
 
 
 def test_a_missing_suricata_or_source_is_named(tmp_path, state, command, monkeypatch):

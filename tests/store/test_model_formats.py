@@ -8,7 +8,7 @@ import pytest
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, INDEX
-from zeek_bridge.store.members import read_member
+from zeek_bridge.store.members import read_export
 from zeek_bridge.store.model_arrays import from_format_1
 from zeek_bridge.store.models import read_model, write_model
 
@@ -46,7 +46,7 @@ def test_a_format_1_model_scores_as_it_did_and_so_does_its_copy_in_format_2():
 
 
 def test_a_format_1_member_votes_as_it_did():
-    member = read_member((FILES / "format-1-member.npz").read_bytes(), Path("north.npz"))
+    member = read_export((FILES / "format-1-member.npz").read_bytes(), Path("north.npz")).member
     np.testing.assert_array_equal(member.classifier.margins(CODES), THEN["margins"])
 
 

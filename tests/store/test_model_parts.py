@@ -15,7 +15,7 @@ from zeek_bridge.model.novelty import OutlierCheck
 from zeek_bridge.model.perceptron import Perceptron
 from zeek_bridge.model.trees import LEAF, NODE, TreeSum, stump
 from zeek_bridge.model.version import Model
-from zeek_bridge.store.members import MAX_BYTES, MAX_TREES, read_member
+from zeek_bridge.store.members import MAX_BYTES, MAX_TREES, read_export
 from zeek_bridge.store.models import DamagedModel, read_model, write_model
 from zeek_bridge.training.papers.half_space import HalfSpaceTrees
 from zeek_bridge.training.papers.members import pool_of, published_learner
@@ -102,7 +102,7 @@ def test_a_value_out_of_range_is_refused(model, name, value):
 
 
 def test_a_member_takes_its_files_name_and_the_usual_weight():
-    member = read_member(as_bytes(member_model(chain(32), weight=1.0)), Path("in/north.npz"))
+    member = read_export(as_bytes(member_model(chain(32), weight=1.0)), Path("in/north.npz")).member
     assert (member.name, member.weight) == ("north (forest)", FIRST_WEIGHT)
 
 
@@ -116,7 +116,7 @@ def test_a_member_takes_its_files_name_and_the_usual_weight():
 )
 def test_a_member_past_the_limits_is_refused(trees):
     with pytest.raises(UserError, match="exceeds a member's limits"):
-        read_member(as_bytes(member_model(*trees)), Path("it.npz"))
+        read_export(as_bytes(member_model(*trees)), Path("it.npz"))
 
 
 def test_a_sites_own_model_version_is_no_member():
@@ -127,7 +127,7 @@ def test_a_sites_own_model_version_is_no_member():
         b"uid,label",
     ):
         with pytest.raises(UserError, match="not a member file"):
-            read_member(data, Path("it.npz"))
+            read_export(data, Path("it.npz"))
 
 
 def test_a_member_file_with_bytes_changed_is_refused_or_unharmed():
@@ -136,7 +136,7 @@ def test_a_member_file_with_bytes_changed_is_refused_or_unharmed():
         damaged = bytearray(data)
         damaged[random.integers(len(data))] ^= 1 << random.integers(8)
         try:
-            member = read_member(bytes(damaged), Path("it.npz"))
+            member = read_export(bytes(damaged), Path("it.npz")).member
         except UserError:
             continue
         assert (member.classifier.margins(CODES) == 1).all()

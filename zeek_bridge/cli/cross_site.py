@@ -8,19 +8,22 @@ from typer import Option
 
 from zeek_bridge.cli.terminal import percent, show, show_json, show_table, tell
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.wording import plural
 
 if TYPE_CHECKING:
     from zeek_bridge.settings import Settings
 
-Export = Annotated[Path | None, Option(metavar="FILE", help="Train a member for other sites, and write it.")]
+Export = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a member and the lessons, for other sites.")
+]
 Labelled = Annotated[
     Path | None, Option(metavar="DATA", help="For --export: train on labelled data, not on the state.")
 ]
 Imports = Annotated[
     list[Path] | None,
-    Option("--import", metavar="FILE", help="Another site's member. Repeats. Replaces earlier imports."),
+    Option("--import", metavar="FILE", help="Another site's export. Repeats. Replaces earlier imports."),
 ]
-DropImports = Annotated[bool, Option("--drop-imports", help="Remove the imported members.")]
+DropImports = Annotated[bool, Option("--drop-imports", help="Remove the imported members and lessons.")]
 Sites = Annotated[
     list[Path] | None, Option(metavar="DATA", help="Train on each data set and test on all. Repeats.")
 ]
@@ -37,26 +40,34 @@ def export_member(settings: "Settings", file: Path, labelled: Path | None, json:
         examples = Examples.of(labelled_flows(open_site(labelled, settings)))
     else:
         examples = exchange.own_examples(settings.state)
-    report = exchange.export_member(examples, file)
+    report = exchange.export_member(examples, [] if labelled else exchange.own_lessons(settings.state), file)
     if json:
         show_json(report)
+        return
+    if report["no_member"]:
+        show(f"Wrote {file}, with {plural(report['lessons'], 'lesson')}.")
+        tell(f"It has no member for flows: {report['no_member']}.")
     else:
         show("Wrote {0} ({kind}): F1 {f1:.2f} on {test_flows:,} held-back flows.".format(file, **report))
+        show(f"It has {plural(report['lessons'], 'lesson')}.")
+    if report["lessons_left_out"]:
+        tell(f"The {report['lessons_left_out']:,} earliest lessons did not fit.")
 
 
 def import_members(settings: "Settings", files: list[Path], json: bool) -> None:
     from zeek_bridge.service.requests import ask
     from zeek_bridge.store.folder import StateFolder
-    from zeek_bridge.store.members import member_bytes, read_members
+    from zeek_bridge.store.members import member_bytes, read_exports
 
     contents = [(member_bytes(file), file) for file in files]
-    read_members(contents)  # A bad file is refused before any state is made.
+    read_exports(contents)  # A bad file is refused before any state is made.
     with StateFolder(settings.state, create=bool(files)):
         report = ask(settings, "import_members", files=[(str(f), b64encode(c).decode()) for c, f in contents])
     if json:
         show_json(report)
     else:
-        show(f"Model version {report['version']} has imported: {', '.join(report['imported']) or 'nothing'}.")
+        taken = report["imported"] + [plural(report["lessons"], "lesson")] * bool(report["lessons"])
+        show(f"Model version {report['version']} has imported: {', '.join(taken) or 'nothing'}.")
 
 
 def show_cross_site(results: dict[str, Any]) -> None:

@@ -4,26 +4,20 @@ import shlex
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import wrap
 from typing import Annotated, Any
 
 import typer
 
 from zeek_bridge.cli.options import Json
-from zeek_bridge.cli.terminal import percent, reading_progress, show, show_json, tell
+from zeek_bridge.cli.terminal import reading_progress, show, show_json, tell
 from zeek_bridge.incidents.wording import plural
+from zeek_bridge.wording import span, utc
 
 app = typer.Typer()
 
-BAR_WIDTH = 24
-# These say what the simulation does. How the model fared is said by measured figures alone.
-_CHAPTERS = {
-    "known_attacks": "Strangers scan and guess passwords. Signatures know some of them.",
-    "first_hours": "A backdoor appears on {hosts}. In its first {hours} hours:",
-    "without_signature": "It goes on for days, and no signature knows it.",
-    "covered_hosts": "A signature arrives. It knows one control server, used by {hosts}.",
-    "missed_hosts": "It misses {hosts} with another control server.",
-    "later_hosts": "The backdoor spreads to {hosts}, all beyond the signature's reach.",
-}
+WIDTH, MARGIN = 100, 14
+SHOWN_REASONS = 3
 
 
 @app.command()
@@ -34,7 +28,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Another draw of the same story.")] = 0,
     json: Json = False,
 ) -> None:
-    """Watch it learn a new attack, on generated logs."""
+    """Watch it find three infected hosts, of which Suricata sees one, on generated logs."""
     tell("Simulating an office and replaying its logs. The first run also compiles, which takes longer.")
     from zeek_bridge.evaluation.demo import run_demo
 
@@ -48,53 +42,80 @@ def demo(
         show_json(figures)
     else:
         _show_story(figures)
-        _show_outcome(figures)
         _show_next_steps(figures, keep)
 
 
 def _show_story(figures: dict[str, Any]) -> None:
-    show()
-    show("{days} days of a simulated office: {flows_read:,} flows, {alerts_read:,} alerts.".format(**figures))
-    show("Bars show the share of attack flows:  █ caught  ▒ rejected as unsure  · missed")
-    day = None
-    for name, words in _CHAPTERS.items():
-        chapter = figures["chapters"][name]
-        heading, day = f"Day {chapter['day']}" * (chapter["day"] != day), chapter["day"]
+    """Each step says what the simulation does, and then what the product was measured to do."""
+    earlier, first, second = figures["infections"].values()
+    signature, incidents = figures["signature"], figures["incidents"]
+
+    def step(at: float, event: str, *outcome: str) -> None:
         show()
-        show(
-            f"{heading:8}"
-            + words.format(hosts=plural(chapter["hosts"], "host"), hours=figures["first_hours"])
-        )
-        show(f"{'':8}Suricata     {_bar(chapter['flows'], chapter['alerted'])}")
-        show(f"{'':8}zeek-bridge  {_bar(chapter['flows'], chapter['attack'], chapter['rejected'])}")
+        _paragraph(event, f"Day {(at - figures['start']) // 86400 + 1:.0f} {utc(at, '%H:%M')}")
+        for line in filter(None, outcome):
+            _paragraph(line)
 
-
-def _bar(flows: int, caught: int, rejected: int = 0) -> str:
-    full, shaded = (round(BAR_WIDTH * count / flows) for count in (caught, caught + rejected))
-    bar = ("█" * full).ljust(shaded, "▒").ljust(BAR_WIDTH, "·")
-    unsure = f", {percent(rejected / flows)} rejected" if shaded > full else ""
-    return f"{bar} {percent(caught / flows):>6} caught{unsure}"
-
-
-def _show_outcome(figures: dict[str, Any]) -> None:
-    incidents, normal = figures["incidents"], figures["chapters"]["normal_traffic"]
-    found, wait_s = len(incidents["uncovered_found"]), figures["first_catch_after_alert_s"]
     show()
-    show(f"Found   {found} of the {incidents['uncovered_hosts']} infected hosts that no signature covers.")
-    if wait_s is not None:
-        show(f"        The first catch came {wait_s / 3600:.1f} hours after the signature's first alert.")
-    show("Raised  {all:,} incidents, and sent {sent:,}.".format(**incidents))
-    if incidents["not_kept"]:
-        show(f"        {incidents['not_kept']:,} more, in a flood, were only counted.")
-    show(f"Wrong   {plural(incidents['false'], 'false incident')}, {incidents['false_sent']:,} of them sent.")
     show(
-        "        Called {attack:,} of {flows:,} normal flows attacks (Suricata: {alerted:,}),".format(
-            **normal
+        "{days} days of a simulated office: {flows_read:,} flows and {alerts_read:,} alerts.".format(
+            **figures
         )
     )
-    show(
-        f"        and rejected {percent(normal['rejected'] / normal['flows'])} of them, which raises nothing."
+    step(
+        first["since"], f"An implant on {first['host']} starts to call home over TLS. No signature knows it."
     )
+    step(figures["review"]["at"], "You run `review` in the morning.", *_listing(figures["review"], "lead"))
+    step(
+        signature["at"],
+        f"A signature for that one server arrives: {signature['message']}.",
+        f"It fires {plural(first['alerts'], 'time')}, and zeek-bridge learns what the channel looks like.",
+    )
+    step(
+        second["since"],
+        f"{second['host']} is infected, calls another server and draws {plural(second['alerts'], 'alert')}.",
+        *_incident(second["incident"]),
+    )
+    step(
+        figures["start"] + figures["days"] * 86400 - 1,
+        f"Who else, and since when? You run `hunt --signature {signature['id']}`. On the first day,"
+        f" {earlier['host']} had called a third server for {span(earlier['until'] - earlier['since'])}.",
+        *_listing(figures["hunt"], "result"),
+    )
+    show()
+    show(f"In all, it raised {plural(incidents['all'], 'incident')}, of which {incidents['false']:,} false.")
+
+
+def _listing(place: dict[str, Any], noun: str) -> list[str]:
+    if not (entry := place["entry"]):
+        return [f"It is not among the {plural(place['entries'], noun)}."]
+    return [
+        f"{noun.capitalize()} {place['rank']} of {place['entries']:,}:"
+        f" {entry['orig_h']} to {entry['target']}, {plural(entry['flows'], 'flow')}.",
+        _because(entry["reasons"]),
+    ]
+
+
+def _incident(incident: dict[str, Any] | None) -> list[str]:
+    if not incident:
+        return ["zeek-bridge misses it too."]
+    wait_s, like = incident["sent_after_s"], incident["looks_like"]
+    sent = "is stored" if wait_s is None else f"goes out {span(wait_s)} later"
+    return [
+        f"Incident {incident['id']} {sent}: {incident['target']}{f', {like}' if like else ''}.",
+        _because(incident["reasons"]),
+    ]
+
+
+def _because(reasons: list[str]) -> str:
+    return f"Why: {'; '.join(reasons[:SHOWN_REASONS])}." if reasons else ""
+
+
+def _paragraph(text: str, heading: str = "") -> None:
+    indent = " " * MARGIN
+    first, rest = (heading.ljust(MARGIN), indent) if heading else (indent + "> ", indent + "  ")
+    for line in wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False):
+        show(line)
 
 
 def _show_next_steps(figures: dict[str, Any], kept: Path | None) -> None:
@@ -108,4 +129,7 @@ def _show_next_steps(figures: dict[str, Any], kept: Path | None) -> None:
     show(f"  zeek-bridge incidents {state}")
     if incident := next(iter(figures["incidents"]["uncovered_found"].values()), None):
         show(f"  zeek-bridge explain {incident} {state}")
+    logs = shlex.quote(str(kept))
+    show(f"  zeek-bridge review {state}")
+    show(f"  zeek-bridge hunt --signature {figures['signature']['id']} --zeek {logs} {state}")
     show(f"  zeek-bridge report {state} --html report.html")

@@ -136,8 +136,6 @@ def show_update(report: dict[str, Any], *, rebuilt: bool = False) -> None:
         rows = (("", id if int(id) > 0 else "", name) for id, name in report["teachers"].items())
         show_table(rows, right=(1,))
     elif report["lessons"]:
-        show(
-            f"It finds look-alikes of {plural(report['lessons'], 'lesson')} from elsewhere; see `teach --list`."
-        )
+        show(f"It finds look-alikes of {plural(report['lessons'], 'lesson')}; see `teach --list`.")
     else:
         show("No behaviour is hit often enough yet to be called an attack.")

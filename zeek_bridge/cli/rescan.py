@@ -10,6 +10,7 @@ from typer import Option
 from zeek_bridge.cli.options import Config, Json, Since, State, Until, moment, settings_from
 from zeek_bridge.cli.terminal import reading_progress, show, show_json, show_table, tell, utc
 from zeek_bridge.errors import UserError
+from zeek_bridge.incidents.wording import plural
 from zeek_bridge.wording import span
 
 app = typer.Typer()
@@ -31,17 +32,19 @@ def rescan(
     rules: Rules = None,
     suricata_config: SuricataConfig = None,
     eve: Annotated[list[str] | None, _repeating("An EVE log that was made elsewhere.")] = None,
-    addresses: Annotated[list[Path] | None, _repeating("A CSV of hostile addresses with dates.")] = None,
-    zeek: Annotated[list[str] | None, _repeating("Zeek's archived conn logs, if not the settings'.")] = None,
+    addresses: Annotated[list[Path] | None, _repeating("A CSV of hostile addresses or names.")] = None,
+    zeek: Annotated[list[str] | None, _repeating("Zeek's archived logs, if not the settings'.")] = None,
     since: Since = None,
     until: Until = None,
     state: State = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Label past traffic with today's rules or lists, and show what is newly found."""
-    if not (pcap or eve or addresses):
-        raise UserError("say where the labels come from, with --pcap, --eve or --addresses")
+    """Find the hosts that today's rules or lists would have caught, and learn from them."""
+    if not (pcap or eve or addresses or zeek):
+        raise UserError(
+            "say where the labels come from, with --pcap, --eve or --addresses, or --zeek for an intel log"
+        )
     if (rules or suricata_config) and not pcap:
         raise UserError("name the captures for Suricata to read, with --pcap")
     settings, period = settings_from(config, state=state), (moment(since), moment(until))
@@ -90,19 +93,40 @@ def export(
 
 def _show_rescan(report: dict[str, Any]) -> None:
     show(
-        "Read {alerts_read:,} alerts ({alerts_teaching:,} teach), {addresses_listed:,} listed addresses"
-        " and {archived_flows_read:,} archived flows ({bad_lines:,} bad lines).".format_map(report)
+        "Read {alerts_read:,} alerts ({alerts_teaching:,} teach), {addresses_listed:,} listed addresses,"
+        " {names_listed:,} names and {archived_flows_read:,} archived flows.".format_map(report)
     )
-    show("{labels_new:,} new labels; {labels_known:,} were known already.".format_map(report))
     if attacks := report["attacks"][:SHOWN_ATTACKS]:
         show()
-        titles = ("First seen (UTC)", "Originator", "To", "Labels", "Signature", "The model had flagged it")
-        show_table([titles, *map(_attack_row, attacks)], right=(3,))
+        titles = (
+            "First seen (UTC)",
+            "Last seen",
+            "Host",
+            "To",
+            "Signature",
+            "Incident",
+            "Flagged by the model",
+        )
+        show_table([titles, *map(_attack_row, attacks)])
         if more := report["attacks_found"] - len(attacks):
             show(f"... and {more:,} more.")
-        tell("The next `update` learns from these labels.")
+        show()
+        show(f"Stored {plural(report['incidents_new'], 'new incident')}, and sent none.")
+        show(
+            f"Took {plural(report['labels_new'], 'new label')}"
+            f" and {plural(report['lessons_new'], 'new lesson')};"
+            f" {report['labels_known']:,} labels were known already."
+        )
+    else:
+        show("No flow that was searched matches.")
+    if report["labels_new"] or report["lessons_new"]:
+        tell("The next update weighs them. `update` runs it now, and says what they have taught.")
+    if report["bad_lines"]:
+        tell(f"Skipped {plural(report['bad_lines'], 'bad line')}.")
     for signature_id, share in report["sampled_signatures"].items():
         tell(f"Signature {signature_id} hit so much that one episode in {1 / share:,.0f} was taken.")
+    if report["names_listed"] and not report["details_read"]:
+        tell("No name could match, since no dns, ssl or http log was found beside the conn logs.")
     if not report["archived_flows_read"]:
         tell("Only the flows kept in the state were searched. Name Zeek's archives with --zeek to find all.")
     elif report["alerts_unmatched"]:
@@ -111,16 +135,19 @@ def _show_rescan(report: dict[str, Any]) -> None:
 
 def _attack_row(attack: dict[str, Any]) -> tuple[str, ...]:
     hosts = attack["resp_h"] if attack["responders"] == 1 else f"{attack['responders']:,} hosts"
+    if names := attack["names"]:
+        hosts = names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
     ports = f"port {attack['resp_p']}" if attack["ports"] == 1 else f"{attack['ports']:,} ports"
     flagged = "no"
     if attack["incident"]:
-        flagged = f"{span(attack['flagged_early_s'])} earlier, as {attack['incident']}"
+        flagged = f"{span(attack['flagged_early_s'])} earlier"
     signature = f"{attack['signature_id']} {attack['signature'][:60]}"
     return (
         utc(attack["first_seen"]),
+        utc(attack["last_seen"]),
         attack["orig_h"],
-        f"{hosts}, {ports}",
-        f"{attack['labels']:,}",
+        hosts if names else f"{hosts}, {ports}",
         signature,
+        attack["stored_as"] or "",
         flagged,
     )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import TRUTH
-from zeek_bridge.logs.tail.content import GZIP_MAGIC
+from zeek_bridge.logs.tail.content import packing_of
 
 HEAD_BYTES = 1 << 16  # The header must be within this.
 MAX_FAMILIES = 1000
@@ -107,7 +107,7 @@ def read_truth(path: Path) -> Truth:
 def _scan(path: Path) -> pl.LazyFrame:
     """The known columns as trimmed text, less title lines, empty rows and repeats of the header."""
     with path.open("rb") as file:
-        head = (igzip.open(file) if file.peek(2).startswith(GZIP_MAGIC) else file).read(HEAD_BYTES)
+        head = (igzip.open(file) if packing_of(file.peek(2)[:2]) else file).read(HEAD_BYTES)
     for number, line in enumerate(io.StringIO(head.decode("utf-8-sig", errors="replace"), newline="")):
         for separator in ",;\t|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])

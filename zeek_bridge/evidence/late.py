@@ -53,7 +53,8 @@ def only_new(hits: pl.DataFrame, evidence: Evidence, taken: pl.DataFrame) -> pl.
 
 def _thinned_out(hits: pl.DataFrame, evidence: Evidence) -> pl.Series:
     """Which may have come live and been dropped since. Those kept weigh for them, so they must not return."""
-    held, kind = evidence.hits.remove(signature_id=hostile.SIGNATURE_ID), ["signature_id", "behaviour"]
+    held = evidence.hits.remove(pl.col("signature_id").is_in(list(hostile.SIGNATURES)))
+    kind = ["signature_id", "behaviour"]
     behaviours = held.group_by(kind).agg(kept=pl.col("chance").min())
     # A behaviour with no hit left was as rare as any, so its chance was about the signature's best.
     signatures = held.group_by("signature_id").agg(best=pl.col("chance").max(), until=pl.col("end").max())

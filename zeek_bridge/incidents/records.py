@@ -142,6 +142,7 @@ class Incident:
     samples: int = 0  # How many have been taken.
     sent_at: float | None = None
     sent_level: int = -1  # Negative until it first falls due.
+    by_rescan: bool = False  # A re-scan found it afterwards, and not the model.
     label: str | None = None  # Known only to the store.
 
     @property

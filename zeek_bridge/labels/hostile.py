@@ -1,4 +1,4 @@
-"""Lists of hostile addresses with dates, as a source of late labels."""
+"""Lists of hostile addresses and names, as a source of late labels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,54 +9,69 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.keys import row_key
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
+from zeek_bridge.labels import hostile_names
 from zeek_bridge.labels.dates import Dates
 from zeek_bridge.labels.matching import MATCHES, NO_MATCHES
 from zeek_bridge.labels.sheets import sheet_rows
 from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
 
-SIGNATURE_ID, SIGNATURE = OWN_SIGNATURE_IDS[0] - 1, "Listed hostile address"
+ADDRESS_ID, NAME_ID = OWN_SIGNATURE_IDS[0] - 1, OWN_SIGNATURE_IDS[0] - 2
+SIGNATURES = {ADDRESS_ID: "Listed hostile address", NAME_ID: "Listed hostile name"}
 MAX_HOST_BITS = {4: 24, 6: 112}  # No wider network is all hostile.
 
 _NAMES = {
     "address": "(dst|src|dest|source)?(ip|addr|address|ipaddress|indicator|ioc|network|cidr|host)",
+    "name": "domain(name)?|hostname|fqdn",
     "first_seen": "first(seen)?|(valid)?from|since|start(date)?|(date)?added|date",
     "last_seen": "last(seen|online)?|(valid)?(until|to)|end(date)?|expires|expiry",
 }
+_LISTED = ("address", "name")  # Either column may hold either.
 _IPV4_MAPPED = 0xFFFF << 32
 # `network` is an address as a number, less its last `host_bits`.
 _ENTRIES = pl.Schema({"network": pl.UInt128, "host_bits": pl.UInt8, "since": pl.Float64, "until": pl.Float64})
-_Entry = tuple[int, int, float, float]
+_Entry = tuple[int, int, float, float] | tuple[str, float, float]  # As _ENTRIES, or for a name.
 
 
 class HostileList:
-    def __init__(self, entries: pl.DataFrame) -> None:
+    def __init__(self, entries: pl.DataFrame, names: pl.DataFrame) -> None:
+        self.names = hostile_names.HostileNames(names)
         self._by_width = entries.partition_by("host_bits")
 
     @classmethod
     def read(cls, files: Sequence[Path], since: float | None = None, until: float | None = None) -> Self:
         """`since` and `until` bound every entry, and date those that have no dates."""
-        frames = [pl.DataFrame(list(_entries(file, since)), _ENTRIES, orient="row") for file in files]
-        entries = pl.concat([_ENTRIES.to_frame(), *frames])
-        return cls(
-            entries.with_columns(pl.col("since").clip(since or 0), pl.col("until").clip(None, until or inf))
+        rows = [entry for file in files for entry in _entries(file, since)]
+        bounded = pl.col("since").clip(since or 0), pl.col("until").clip(None, until or inf)
+        addresses, names = (
+            pl.DataFrame([row for row in rows if len(row) == len(schema)], schema, orient="row")
+            for schema in (_ENTRIES, hostile_names.ENTRIES)
         )
+        return cls(addresses.with_columns(bounded), names.with_columns(bounded))
 
-    def __len__(self) -> int:
-        return sum(map(len, self._by_width))
+    def counts(self) -> dict[str, int]:
+        return {"addresses_listed": sum(map(len, self._by_width)), "names_listed": len(self.names.entries)}
 
     def match(self, flows: Observations) -> pl.DataFrame:
-        """MATCHES of the flows to or from an address while it was listed.
+        """MATCHES of the flows that were to or from an address, or asked for a name, while it was listed."""
+        found = [NO_MATCHES]
+        if self._by_width:
+            found.append(_as_matches(flows, self._with_addresses(flows), ADDRESS_ID))
+        if len(self.names.entries):
+            found.append(_as_matches(flows, np.flatnonzero(self.names.take(flows.flows["uid"])), NAME_ID))
+        return pl.concat(found)
 
-        The site's own hosts never match: most of their traffic is innocent even when they are infected, and
-        public block lists include the private networks.
+    def _with_addresses(self, flows: Observations) -> NDArray[np.int64]:
+        """The site's own hosts never match.
+
+        Most of their traffic is innocent even when they are infected, and public block lists include the
+        private networks.
         """
-        if not self._by_width:
-            return NO_MATCHES
         rows = flows.flows.with_columns(end=flows.end).with_row_index()
         remote = pl.concat(
             rows.select("index", "ts", "end", address=f"{side}_h").filter(
@@ -66,13 +81,7 @@ class HostileList:
         )
         listed = remote.join(self._listings(remote["address"].unique()), on="address")
         during = listed.filter(pl.col("end") >= pl.col("since"), pl.col("ts") < pl.col("until"))
-        matches = flows.take(np.unique(during["index"].to_numpy())).with_columns(
-            alert=row_key("uid"),
-            alert_ts="ts",
-            signature_id=pl.lit(SIGNATURE_ID, pl.Int64),
-            signature=pl.lit(SIGNATURE),
-        )
-        return matches[MATCHES.names()]
+        return np.unique(during["index"].to_numpy())
 
     def _listings(self, addresses: pl.Series) -> pl.DataFrame:
         numbers = _numbers(addresses)
@@ -82,6 +91,13 @@ class HostileList:
             .join(entries, on="network")
             for entries in self._by_width
         )
+
+
+def _as_matches(flows: Observations, rows: NDArray[np.int64], signature_id: int) -> pl.DataFrame:
+    matches = flows.take(rows).with_columns(
+        alert_ts="ts", signature_id=pl.lit(signature_id, pl.Int64), signature=pl.lit(SIGNATURES[signature_id])
+    )
+    return matches.with_columns(alert=row_key("uid", "signature_id"))[MATCHES.names()]
 
 
 def _numbers(addresses: pl.Series) -> pl.Series:
@@ -102,13 +118,17 @@ def _ipv6_number(text: str) -> int | None:
 
 
 def _entries(file: Path, since: float | None) -> Iterator[_Entry]:
-    rows = sheet_rows(file, _NAMES)
+    rows = sheet_rows(file, _NAMES, keys=_LISTED)
     if not rows:
-        raise UserError(f"{file} lists no address")
+        raise UserError(f"{file} lists no address or name")
     dates = Dates(row.get(name, "") for _, row in rows for name in ("first_seen", "last_seen"))
     for line, row in rows:
         try:
-            yield *_network(row.get("address", "")), *_period(row, dates, since)
+            for text in [row[column].replace("[.]", ".") for column in _LISTED if row.get(column)] or [""]:
+                if name := hostile_names.as_name(text):
+                    yield name, *_period(row, dates, since or 0.0)  # Names seldom change hands.
+                else:
+                    yield *_network(text), *_period(row, dates, since)
         except ValueError as error:
             raise UserError(f"{file}, line {line}: {error}") from error
 
@@ -125,9 +145,9 @@ def _period(row: dict[str, str], dates: Dates, since: float | None) -> tuple[flo
 
 def _network(text: str) -> tuple[int, int]:
     try:
-        network = ip_network(text.replace("[.]", "."), strict=False)
+        network = ip_network(text, strict=False)
     except ValueError:
-        raise ValueError(f"{text[:80]!r} is not an address or a network") from None
+        raise ValueError(f"{text[:80]!r} is not an address, a network or a name") from None
     if (host_bits := network.max_prefixlen - network.prefixlen) > MAX_HOST_BITS[network.version]:
         raise ValueError(f"the network {network} is too wide to be all hostile")
     return (int(network.network_address) + _IPV4_MAPPED * (network.version == 4)) >> host_bits, host_bits

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zeek_bridge.errors import UserError
@@ -12,24 +12,24 @@ MAX_FILE_BYTES = 32 << 20
 Row = tuple[int, dict[str, str]]  # Its line, and its cells.
 
 
-def sheet_rows(file: Path, columns: Mapping[str, str]) -> list[Row]:
+def sheet_rows(file: Path, columns: Mapping[str, str], keys: Sequence[str] = ()) -> list[Row]:
     """The cells under the header. `columns` has our name for each, and a pattern for its title.
 
-    The first column marks the header. With no header, each line is a value of that column.
+    Any of `keys`, or else the first column, marks the header. With no header, each line is a value of that.
     """
     try:
-        return list(_rows(file, columns))
+        return list(_rows(file, columns, keys or [*columns][:1]))
     except csv.Error as error:
         raise UserError(f"{file} is not CSV: {error}") from error
 
 
-def _rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    lines, key = _lines(file), next(iter(columns))
+def _rows(file: Path, columns: Mapping[str, str], keys: Sequence[str]) -> Iterator[Row]:
+    lines = _lines(file)
     for start, line in enumerate(lines[:100], 1):
         for separator in ",;\t|":
             header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
             names = [_column_of(cell, columns) for cell in header]
-            if key not in names:
+            if set(keys).isdisjoint(names):
                 continue
             if any(name and names.count(name) > 1 for name in names):
                 raise UserError(f"{file}, line {start}: keep one column each of {', '.join(columns)}")
@@ -41,7 +41,7 @@ def _rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
             return
     for number, line in enumerate(lines, 1):
         if value := re.split("#|^;| ;", line)[0].strip():
-            yield number, {key: value}
+            yield number, {keys[0]: value}
 
 
 def _lines(file: Path) -> list[str]:

@@ -3,23 +3,28 @@
 import base64
 import io
 import logging
-import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import polars as pl
 
+from zeek_bridge.channels.findings import Channel
+from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.evidence.late import TAKEN, episodes_of, only_new
+from zeek_bridge.features.observer import feature_codes
+from zeek_bridge.features.table import INDEX
 from zeek_bridge.service.held import flows_held
+from zeek_bridge.service.past_incidents import store_victims, with_incidents
 from zeek_bridge.service.session import Session
 from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.samples import flows_named
 
 log = logging.getLogger(__name__)
 
 MAX_TAKEN = 1_000_000  # Episodes that are remembered as re-scanned. The earliest taken go first.
 MAX_ATTACKS = 1000  # In one report.
+_ATTACK = ("sensor", "orig_h", "signature_id")
 _TAKEN_FILE = "rescanned.parquet"
 
 
@@ -33,14 +38,20 @@ def unpacked(text: str) -> pl.DataFrame:
     return pl.read_parquet(base64.b64decode(text))
 
 
+def as_json(channels: Sequence[Labelled]) -> list[list[Any]]:
+    return [[asdict(channel), *label] for channel, *label in channels]
+
+
 def kept_flows(session: Session) -> str:
     return packed(flows_held(session.engine))
 
 
-def take_labels(session: Session, hits: str) -> Callable[[], dict[str, Any]]:
+def take_labels(session: Session, hits: str, channels: list[list[Any]]) -> Callable[[], dict[str, Any]]:
     engine, offered, taken = session.engine, unpacked(hits), _read_taken(session.folder)
     new = only_new(offered, engine.trainer.evidence(), taken)
     engine.trainer.add_late_labels(new.drop("chance", "age_s"), new["chance"])
+    labelled = [Labelled(Channel(**channel), *label) for channel, *label in channels]
+    lessons = engine.trainer.add_late_lessons(labelled)
 
     def finish() -> dict[str, Any]:
         # In this order, a crash cannot leave labels marked as taken that the state does not have.
@@ -49,13 +60,15 @@ def take_labels(session: Session, hits: str) -> Callable[[], dict[str, Any]]:
             with durable_file(session.folder.path / _TAKEN_FILE) as file:
                 episodes = pl.concat([taken, episodes_of(new)]).unique(keep="last", maintain_order=True)
                 episodes.tail(MAX_TAKEN).write_parquet(file)
-        attacks = _attacks(new)
+        stored, attacks = store_victims(session.folder, offered, labelled), _attacks(offered, new, labelled)
         return {
             "labels_new": len(new),
             "labels_known": len(offered) - len(new),
+            "lessons_new": lessons,
+            "incidents_new": stored,
             "attacks_found": len(attacks),
             "attacks": [
-                _with_warning(attack, session.folder.db, engine.log_time() or 0.0)
+                with_incidents(attack, session.folder.db, engine.log_time() or 0.0)
                 for attack in attacks.head(MAX_ATTACKS).iter_rows(named=True)
             ],
         }
@@ -73,32 +86,38 @@ def _read_taken(folder: StateFolder) -> pl.DataFrame:
     return TAKEN.to_frame()
 
 
-def _attacks(hits: pl.DataFrame) -> pl.DataFrame:
-    """One for each originator and signature, those with the most labels first."""
-    attacks = hits.sort("end").group_by("sensor", "orig_h", "signature_id", maintain_order=True)
-    return attacks.agg(
-        pl.col("signature", "uid", "resp_h", "resp_p").first(),
-        first_seen=pl.col("ts").min(),
-        last_seen=pl.col("end").max(),
-        labels=pl.len(),
-        responders=pl.col("resp_h").n_unique(),
-        ports=pl.col("resp_p").n_unique(),
-        behaviours=pl.col("behaviour").unique(),
-    ).sort("labels", descending=True, maintain_order=True)
-
-
-def _with_warning(attack: dict[str, Any], db: sqlite3.Connection, now: float) -> dict[str, Any]:
-    """Adds the incident, if any, in which the model had flagged this behaviour of this host by then."""
-    behaviours = pl.Series(attack.pop("behaviours"), dtype=pl.UInt64)
-    ids = db.execute(
-        "SELECT id FROM incidents WHERE sensor = :sensor AND orig_h = :orig_h"
-        " AND first_seen <= :last_seen AND last_seen >= :first_seen",
-        attack,
-    ).fetchall()
-    if ids:
-        flagged = flows_named(db, [id for (id,) in ids]).filter(
-            pl.col("behaviour").is_in(behaviours.implode()), pl.col("end") <= attack["last_seen"]
+def _attacks(hits: pl.DataFrame, new: pl.DataFrame, channels: Sequence[Labelled]) -> pl.DataFrame:
+    """One for each originator and signature: local hosts' first, and then those with the most labels."""
+    names = pl.DataFrame(
+        [
+            (each.channel.sensor, each.channel.host, each.signature_id, each.channel.destination)
+            for each in channels
+            if each.is_alerted and each.channel.name
+        ],
+        {**{column: hits.schema[column] for column in _ATTACK}, "names": pl.String()},
+        orient="row",
+    )
+    hits = hits.with_columns(
+        is_new=pl.col("alert").is_in(new["alert"].implode()),
+        local=feature_codes(hits)[:, INDEX["local_orig"]] > 0,
+    )
+    attacks = (
+        hits.sort("end")
+        .group_by(_ATTACK, maintain_order=True)
+        .agg(
+            pl.col("signature", "uid", "resp_h", "resp_p", "local").first(),
+            first_seen=pl.col("ts").min(),
+            last_seen=pl.col("end").max(),
+            labels=pl.len(),
+            labels_new=pl.col("is_new").sum(),
+            responders=pl.col("resp_h").n_unique(),
+            ports=pl.col("resp_p").n_unique(),
+            behaviours=pl.col("behaviour").unique(),
         )
-        for incident, at in flagged[["subject", "end"]].sort("end").head(1).iter_rows():
-            return attack | {"incident": incident, "flagged_at": at, "flagged_early_s": max(now - at, 0.0)}
-    return attack | dict.fromkeys(("incident", "flagged_at", "flagged_early_s"))
+    )
+    named = attacks.join(
+        names.group_by(_ATTACK).agg(pl.col("names").unique().sort()), _ATTACK, "left", maintain_order="left"
+    )
+    return named.with_columns(pl.col("names").fill_null([])).sort(
+        "local", "labels", descending=True, maintain_order=True
+    )

@@ -13,21 +13,28 @@ from typing import Any
 
 import polars as pl
 
+from zeek_bridge.channels.watch import ChannelWatch, Labelled
 from zeek_bridge.evidence.late import LateLabels
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.scan import OnProgress, Scan
 from zeek_bridge.labels.hostile import HostileList
 from zeek_bridge.labels.matcher import MAX_WAITING
-from zeek_bridge.labels.matching import WAITING, alert_ids, match
+from zeek_bridge.labels.matching import NO_MATCHES, WAITING, alert_ids, match
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs import suricata
+from zeek_bridge.logs.schema import FIRST_INTEL_ID
 from zeek_bridge.logs.sources import conn_logs, eve_logs
 from zeek_bridge.logs.tail.discovery import is_pipe
-from zeek_bridge.service.late_labels import packed, unpacked
+from zeek_bridge.service.late_labels import as_json, packed, unpacked
 from zeek_bridge.service.requests import ask
-from zeek_bridge.settings import Settings
+from zeek_bridge.settings import DEFAULT_METHOD, Settings
+from zeek_bridge.triage.watches import Watches
 
-_COUNTERS = ("alerts_read", "alerts_teaching", "alerts_unmatched", "archived_flows_read", "bad_lines")
+MAX_CHANNELS = 2000  # Labelled ones, of one re-scan. The latest are kept.
+_COUNTERS = (
+    *("alerts_read", "alerts_teaching", "alerts_unmatched"),
+    *("archived_flows_read", "details_read", "bad_lines"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,12 @@ class Sources:
 def rescan(settings: Settings, sources: Sources, on_progress: OnProgress | None = None) -> dict[str, Any]:
     search = _Search(settings, sources, on_progress)
     with suricata.scanned(sources.captures, sources.rules, sources.suricata_config) as scans:
-        for alerts in search.alert_rounds([*sources.eve, *scans]):
-            search.find_flows(alerts)
-    taken = ask(settings, "take_labels", hits=packed(search.labels.hits))
+        for number, alerts in enumerate(search.alert_rounds([*sources.eve, *scans])):
+            search.find_flows(alerts, with_intel=number == 0)
+    taken = ask(settings, "take_labels", hits=packed(search.labels.hits), channels=as_json(search.channels))
     return {
         **{name: search.counts[name] for name in _COUNTERS},
-        "addresses_listed": len(search.hostile),
+        **search.hostile.counts(),
         "sampled_signatures": search.labels.shares,
         **taken,
     }
@@ -66,6 +73,7 @@ class _Search:
         conn_logs(sources.archives, {}, follow=False).close()
         self._kept = unpacked(ask(settings, "kept_flows"))
         self.labels = LateLabels()
+        self.channels: list[Labelled] = []
         self.counts: Counter[str] = Counter()
 
     def alert_rounds(self, logs: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -76,21 +84,31 @@ class _Search:
                 if len(alerts) >= MAX_WAITING:
                     yield alerts
                     alerts = alerts.clear()
-                judged = self._policy.judge(batch.alerts)
-                teaching = judged.filter("teaches", pl.col("ts").is_between(*self._period))
-                self.counts.update(
-                    alerts_read=len(judged), alerts_teaching=len(teaching), bad_lines=batch.bad_lines
-                )
-                alerts = pl.concat([alerts, alert_ids(teaching)], rechunk=True)
+                self.counts.update(bad_lines=batch.bad_lines)
+                alerts = pl.concat([alerts, self._teaching(batch.alerts)], rechunk=True)
         yield alerts
 
-    def find_flows(self, alerts: pl.DataFrame) -> None:
+    def find_flows(self, alerts: pl.DataFrame, *, with_intel: bool) -> None:
         """The archives come first: a flow that is found there is no sample, and weighs as itself."""
-        for flows in self._archived():
-            if alerts.is_empty() and not self.hostile:
-                return
-            matches, alerts = match(alerts, flows)
-            self.labels.add(pl.concat([matches, self.hostile.match(flows)]))
+        scan = self._archives()
+        watches = Watches(scan, ChannelWatch)
+        for batch in scan:
+            if with_intel and len(intel := batch.alerts.filter(pl.col("signature_id") >= FIRST_INTEL_ID)):
+                alerts = pl.concat([alerts, self._teaching(intel)], rechunk=True).tail(2 * MAX_WAITING)
+            self.counts.update(details_read=sum(map(len, batch.details.by_log().values())))
+            self.hostile.names.add_details(batch.details)
+            found = [NO_MATCHES]
+            for flows in batch.flows:
+                matches, alerts = match(alerts, flows)
+                found += [matches, self.hostile.match(flows)]
+            self.labels.add(matches := pl.concat(found))
+            if self._settings.method == DEFAULT_METHOD:  # The papers' methods judge single flows only.
+                watches.add(batch, matches)
+                self._keep(watches.take_labelled())
+        watches.settle()
+        self._keep(watches.take_labelled())
+        self.counts.update(archived_flows_read=scan.flows_read, bad_lines=scan.bad_lines)
+
         kept = Observations.of(self._kept)
         matches, alerts = match(alerts, kept)
         matches = pl.concat([matches, self.hostile.match(kept)])
@@ -98,8 +116,16 @@ class _Search:
         self.labels.add(matches, chances["chance"])
         self.counts.update(alerts_unmatched=int(alerts["fit"].is_infinite().sum()))
 
-    def _archived(self) -> Iterator[Observations]:
-        """With the context that they had on arrival, as far as the archives reach back."""
+    def _teaching(self, alerts: pl.DataFrame) -> pl.DataFrame:
+        teaching = self._policy.judge(alerts).filter("teaches", pl.col("ts").is_between(*self._period))
+        self.counts.update(alerts_read=len(alerts), alerts_teaching=len(teaching))
+        return alert_ids(teaching)
+
+    def _keep(self, channels: list[Labelled]) -> None:
+        self.channels = [*self.channels, *channels][-MAX_CHANNELS:]
+
+    def _archives(self) -> Scan:
+        """Their flows get the context that they had on arrival, as far as the archives reach back."""
         live = not self._sources.archives
         zeek = [log for log in self._settings.zeek if not is_pipe(log)] if live else self._sources.archives
         eve = (
@@ -107,15 +133,10 @@ class _Search:
             if live and not self._settings.zeek
             else []
         )
-        scan = Scan(
+        return Scan(
             zeek,
             eve,
             live=live,
-            details=False,
             local_nets=self._settings.local_nets,
             on_progress=self._on_progress,
         )
-        try:
-            yield from scan.flows()
-        finally:
-            self.counts.update(archived_flows_read=scan.flows_read, bad_lines=scan.bad_lines)

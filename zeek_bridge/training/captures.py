@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from zeek_bridge.channels.descriptions import from_capture, lesson_of
-from zeek_bridge.channels.signs import weight_of
+from zeek_bridge.channels.descriptions import MAX_TEXT, from_capture, lesson_of
+from zeek_bridge.channels.signs import SIGNS, weight_of
+from zeek_bridge.channels.traits import KINDS
 from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.logs.schema import FIRST_INTEL_ID
 from zeek_bridge.model.lessons import Lesson
 
 MAX_FROM_CAPTURES, MAX_PER_CAPTURE = 2000, 100
 MAX_NAME = 80
+LATEST_TIME = 2.0**32
 IMPORTED = "imported/"  # Begins the name of another site's lessons. No file or folder has such a name.
 WITHHELD = "(withheld)"
 
@@ -63,6 +66,24 @@ def for_other_sites(lessons: Iterable[Lesson]) -> list[Lesson]:
 
 def named(lessons: Iterable[Lesson], capture: str) -> list[Lesson]:
     return [_portable(lesson, capture) for lesson in lessons]
+
+
+def as_imported(lessons: Iterable[Lesson], capture: str) -> list[Lesson]:
+    """A stranger's file may say anything, so only what this release would write itself is kept."""
+    known_signs = {sign.name for sign in SIGNS}
+    return distinct(
+        replace(
+            _portable(lesson, capture),
+            signature_id=min(max(lesson.signature_id, -1), 2 * FIRST_INTEL_ID),
+            signature=lesson.signature[:MAX_TEXT],
+            seen_at=lesson.seen_at if 0 <= lesson.seen_at < LATEST_TIME else 0.0,
+            traits={kind: lesson.traits.get(kind, WITHHELD)[:MAX_TEXT] for kind in keys},
+            keys=keys,
+            signs=sorted(known_signs.intersection(lesson.signs) - SITE_SIGNS),
+        )
+        for lesson in lessons
+        if (keys := {kind: key for kind, key in lesson.keys.items() if kind in KINDS})
+    )
 
 
 def is_imported(capture: str) -> bool:

@@ -52,13 +52,15 @@ class LessonBook:
 
     def add_due(self, labelled: Sequence[Labelled]) -> int:
         """Takes channels of the past, whose lessons are due at once. Returns how many are new and kept."""
-        before = set(self._own)
-        self.add(labelled)
+        before = dict(self._own)
+        self.add(each for each in labelled if _identity(each.channel) not in before)
+        # By time, so that the same channels, given again, displace nothing.
+        self._own = dict(sorted(self._own.items(), key=lambda item: item[1].labelled.channel.first_seen))
         self._thin()
         new = [entry for key, entry in self._own.items() if key not in before]
         for entry in new:
             entry.age_s, self.has_news = 0.0, True
-        return len(new)
+        return sum(entry.labelled.is_credible for entry in new)
 
     def mature(self, horizons: Mapping[str, float], traffic_s: float, max_age_s: float) -> None:
         """Makes due what began before its sensor's horizon, and drops what has been due too long."""

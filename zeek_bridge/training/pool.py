@@ -61,7 +61,9 @@ class Pool:
         if noisy := training_set.noisy_signatures if training_set else ():
             training_set, held_out = split(evidence.without_hits(pl.col("signature_id").is_in(noisy)))
         if training_set is None:
-            return Outcome(None, "no labels to learn from", noisy)
+            return Outcome(
+                None, "the labels so far are too few, or too like ordinary traffic, to learn from", noisy
+            )
 
         model = Model(self._grow(training_set, request))
         flagged = validation.verdicts_on_hits(model, training_set) == ATTACK

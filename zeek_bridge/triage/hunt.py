@@ -4,30 +4,23 @@ It runs in the command's own process and takes no lock, so a running daemon is n
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Set
 from math import inf
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from zeek_bridge.channels.findings import Channel, Finding
-from zeek_bridge.channels.records import IsLocal
 from zeek_bridge.channels.search import ChannelSearch
 from zeek_bridge.channels.watch import ChannelWatch
-from zeek_bridge.clock import Clock
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.scan import Scan, Scanned
 from zeek_bridge.logs.schema import Details
 from zeek_bridge.model.lessons import Lessons
 from zeek_bridge.triage.entries import Entry, digest
 from zeek_bridge.triage.examples import Examples
-
-W = TypeVar("W", bound=ChannelWatch)
-
-_NO_MATCHES = pl.DataFrame()
+from zeek_bridge.triage.watches import Watches
 
 
 class Hunted(NamedTuple):
@@ -47,54 +40,21 @@ def hunt(scan: Scan, examples: Examples, since: float = 0.0, until: float = inf)
             else "nothing to compare with: hunt needs a connection from a local host to an outside server"
         )
     lessons = Lessons(tuple(examples.lessons))
-    searches = _Watches(scan, lambda is_local: ChannelSearch(is_local, lessons, since, until))
+    searches = Watches(scan, lambda is_local: ChannelSearch(is_local, lessons, since, until))
     for batch in scan:
         searches.add(batch)
     findings = [finding for search in searches.all() for finding in search.findings()]
     return Hunted(_ranked(findings), len(lessons.examples), missing)
 
 
-class _Watches(Generic[W]):
-    """One for each sensor, with the clock and the local networks that it needs."""
-
-    def __init__(self, scan: Scan, new_watch: Callable[[IsLocal], W]) -> None:
-        self._local_nets, self._new_watch = scan.local_nets, new_watch
-        self._watches: dict[str, W] = {}
-        self._clocks: defaultdict[str, Clock] = defaultdict(Clock)
-        self._networks: defaultdict[str, LocalNetworks] = defaultdict(LocalNetworks)
-
-    def all(self) -> list[W]:
-        return list(self._watches.values())
-
-    def add(self, batch: Scanned, matches: pl.DataFrame = _NO_MATCHES) -> None:
-        by_sensor = {flows.flows.item(0, "sensor"): flows for flows in batch.flows}
-        logs = batch.details.by_log()
-        if names := {name for rows in logs.values() if len(rows) for name in rows["sensor"].unique()}:
-            for name, flows in by_sensor.items():
-                self._networks[name].note_own(flows.flows, flows.features)
-        for name in names:
-            own = logs if len(names) == 1 else {log: rows.filter(sensor=name) for log, rows in logs.items()}
-            self._of(name).add_details(Details(**own))
-        for name, flows in by_sensor.items():
-            times = self._clocks[name].advance(flows.end)
-            self._of(name).add_flows(flows, times, np.zeros(len(flows), np.uint8), matches)
-
-    def _of(self, name: str) -> W:
-        if name not in self._watches:
-            networks = self._networks[name]
-            self._watches[name] = self._new_watch(lambda hosts: networks.contain(hosts, self._local_nets))
-        return self._watches[name]
-
-
 def _channels_of(scan: Scan, uids: Set[str]) -> tuple[list[Channel], list[str]]:
     """Follows the hosts of these flows alone, as if Suricata had hit each. Also gives the uids not found."""
-    watches, channels = _Watches(scan, ChannelWatch), list[Channel]()
+    watches, channels = Watches(scan, ChannelWatch), list[Channel]()
     waiting, hosts = set(uids), set[str]()
     is_given = pl.col("uid").is_in(list(uids))
 
     def collect() -> None:
-        labelled = (each for watch in watches.all() for each in watch.take_judged().labelled)
-        channels.extend(each.channel for each in labelled if each.is_alerted)
+        channels.extend(each.channel for each in watches.take_labelled() if each.is_alerted)
 
     for batch in scan:
         is_last = not waiting  # One more, for the connection that follows a look-up.
@@ -107,8 +67,7 @@ def _channels_of(scan: Scan, uids: Set[str]) -> tuple[list[Channel], list[str]]:
         collect()
         if is_last and batch.flows:
             break
-    for watch in watches.all():
-        watch.settle()
+    watches.settle()
     collect()
     return channels, sorted(waiting)
 

@@ -78,24 +78,12 @@ def test_people_keep_office_hours_and_work_in_bursts(office):
 
 
 def test_the_demo_unfolds_as_its_story_says(story, office):
-    flows = with_truth(office)
-    assert 130_000 < len(flows) < 170_000
-    assert set(flows["family"]) == {None, story.new_family, *story.known_families}
-    new = flows.filter(family=story.new_family)
-    first_seen = dict(new.group_by("orig_h").agg(pl.min("ts")).rows())
-    due = dict.fromkeys(story.covered_hosts + story.missed_hosts, story.appears)
-    due |= dict.fromkeys(story.later_hosts, story.spreads)
-    assert first_seen.keys() == due.keys()
-    assert all(0 <= first_seen[host] - due[host] < HOUR for host in due)
-    assert set(new["resp_p"]).isdisjoint(flows.filter(pl.col("ts") < story.appears)["resp_p"])
-
+    attacks = with_truth(office).filter(label="attack", service="ssl")
+    infections = (story.earlier, story.first, story.second)
+    assert set(attacks["orig_h", "resp_h"].rows()) == {(each.host, each.server) for each in infections}
     hits = office.alerts.filter(signature_id=story.signature.signature_id)
-    assert set(hits["src_ip"]) == set(story.covered_hosts)
-    assert 0 <= hits["ts"].min() - story.signature_arrives < HOUR
-    coverable = new.filter(
-        pl.col("orig_h").is_in(story.covered_hosts), pl.col("ts") > story.signature_arrives
-    )
-    assert len(hits) < len(coverable) / 2
+    assert set(hits["src_ip"]) == {story.first.host}
+    assert story.earlier.until < story.first.since < story.reviewed_at < hits["ts"].min() < story.second.since
 
 
 def test_busy_has_the_size_it_was_asked_for():

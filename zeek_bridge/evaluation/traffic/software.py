@@ -106,6 +106,8 @@ FAMILIES = {
                        reply_types=("",)))),
         Family("Quillback", None, _tls("", 443, S(1100, .05), S(1900, .05), S(300, .1),
                Dialect(handshakes=_CBC, self_signed_as="CN=node,OU=Operations,O=Northern Holdings,C=XX"))),
+        Family("Marshtit", None, _tls("", 443, S(1350, .04), S(4400, .04), S(600, .1),
+               Dialect(handshakes=("TLSv12 TLS_ECDHE_RSA_WITH_AES_256_CBC_SHA384 secp521r1",)))),
         Family("Lanternfly", _DOWNLOAD, _tls("", 8443, S(800, .2), S(2400, .2), S(1200, .3),
                Dialect(is_named=False, handshakes=TLS_13))),
         # Nothing but its rhythm and its rarity sets this one apart.

@@ -86,52 +86,37 @@ def _everyday(
 
 @dataclass(frozen=True)
 class Story:
-    """The demo's world, and when and where its new attack unfolds. Times are epoch seconds."""
+    """The demo's world, and its three infections by one family. Times are epoch seconds."""
 
     world: World
-    known_families: tuple[str, ...]
-    new_family: str
-    appears: float
-    signature_arrives: float
-    spreads: float
+    earlier: Infection  # Brief, and over before anyone looks.
+    first: Infection  # The only one that a signature will hit.
+    second: Infection
+    reviewed_at: float
     signature: Signature
-    covered_hosts: list[str]  # Infected when it appears; the signature will hit them.
-    missed_hosts: list[str]  # Infected as early, but never hit.
-    later_hosts: list[str]  # Infected when it spreads, and never hit.
 
 
 def demo(seed: int = 0, start: float = START) -> Story:
-    """24 days of an office, in which a backdoor appears, gets a signature and spreads beyond its reach."""
-    appears, signature_arrives, spreads, end = (start + days * DAY for days in (9.4, 13.4, 18.4, 24))
-    covered, missed, later = Hosts("10.0.0.21", 3), Hosts("10.0.0.28"), Hosts("10.0.0.35", 5)
-    signature = _signature(3, do.BACKDOOR, since=signature_arrives, limit_s=1200)
-    known = (do.SSH_GUESSING, do.SERVICE_SCAN)
+    """Four days of a small office, in which an implant calls home over TLS from three hosts in turn."""
+    users, end, family = Hosts("10.0.0.10", 25, skew=1.3), start + 4 * DAY, FAMILIES["Marshtit"]
+    signature = Signature(
+        9000100, f"SIM MALWARE {family.name} control server", TROJAN, 1, since=start + 2.45 * DAY
+    )
+    earlier, first, second = (
+        Infection(family, host, server, start + since * DAY, start + until * DAY, signatures)
+        for host, server, since, until, signatures in (
+            ("10.0.0.31", "192.0.2.200", 0.6, 0.62, ()),
+            ("10.0.0.21", "203.0.113.66", 1.45, 2.7, (signature,)),
+            ("10.0.0.28", "198.51.100.23", 3.4, 4, ()),
+        )
+    )
     streams = (
-        *_everyday(Hosts("10.0.0.10", 40, skew=1.3), 4700, ipv6_share=0.1),
-        Stream(do.TELEMETRY, Hosts("10.0.0.60"), PROVIDERS),
-        *(
-            Stream(
-                attack, STRANGERS, EXPOSED, 300, signatures=(_signature(number, attack, client_share=0.6),)
-            )
-            for number, attack in enumerate(known, 1)
-        ),
-        # The signature knows one control server only.
-        Stream(do.BACKDOOR, covered, Hosts("203.0.113.66"), since=appears, signatures=(signature,)),
-        Stream(do.BACKDOOR, missed, Hosts("203.0.113.140"), since=appears),
-        Stream(do.BACKDOOR, later, Hosts("198.51.100.23", 2), since=spreads),
+        *_everyday(users, 12_000, ipv6_share=0.1, details=True),
+        *ordinary_programs(15, users, start, end, seed),
+        *(stream for infection in (earlier, first, second) for stream in infection.streams()),
     )
-    return Story(
-        World(streams, start, end, seed, NOISE, warm_up_s=3 * DAY),
-        known_families=tuple(attack.name for attack in known),
-        new_family=do.BACKDOOR.name,
-        appears=appears,
-        signature_arrives=signature_arrives,
-        spreads=spreads,
-        signature=signature,
-        covered_hosts=covered.addresses(),
-        missed_hosts=missed.addresses(),
-        later_hosts=later.addresses(),
-    )
+    world = World(streams, start, end, seed, NOISE, step_s=DAY / 3, resolvers=RESOLVERS)
+    return Story(world, earlier, first, second, start + 7 * DAY / 3, signature)
 
 
 def busy(
