@@ -186,3 +186,22 @@ def test_the_threshold_rises_on_a_site_where_odd_traffic_is_ordinary():
 
 def test_the_papers_methods_judge_no_channels():
     assert not play(taught_office()[0], method="facing-the-unknown")[1]
+
+
+@pytest.mark.parametrize(("interval_s", "is_alike"), [(600, True), (200, False)])
+def test_a_taught_beacon_is_known_by_its_interval(interval_s, is_alike):
+    office = Office(hours=16)
+    for number in range(20):
+        office.alert(office.handshake(3 * HOUR + 600 * number, FIRST, "198.51.100.7", "first.example", 340))
+        office.handshake(9 * HOUR + interval_s * number, SECOND, "203.0.113.9", "second.example", 340)
+    *_, latest = (each for each in play(office)[1] if each.channel.host == SECOND)
+    assert ("interval" in latest.like.shared) == is_alike
+
+
+def test_a_request_that_comes_after_its_flow_still_joins_it():
+    office, flows = taught_office()
+    for row in office.rows["http"] + office.rows["dns"]:
+        row["ts"] += 30 * (row["orig_h"] == SECOND and row["ts"] > START + 8 * HOUR)
+    _, told = play(office)
+    assert convicted(told)[SECOND, "second.example"].channel.flow["uid"] == flows[0]["uid"]
+    assert all(each.channel.destination != "203.0.113.9" for each in told)

@@ -60,6 +60,7 @@ def channel_of(note: np.void, rows: Mapping[str, Rows]) -> Channel | None:
             for kind in kinds
         },
         **(_flow_traits(conn) if conn else {}),
+        "interval": f"about {span(math.exp(entry['log_gap']))}",
         "domain ending": domain and domain[domain.index(".") :],
     }
     keys = {kind: key for kind, key in zip(KINDS, entry["traits"].tolist(), strict=True) if key}

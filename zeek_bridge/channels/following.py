@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zeek_bridge.channels.judging import Judge, Notes, enqueue, judge_due, teach
-from zeek_bridge.channels.memory import Memory, claim, find, inlined, kernel, member
+from zeek_bridge.channels.memory import Memory, claim, count_trait, find, inlined, kernel, member
 from zeek_bridge.channels.records import ANSWER, LOOKUP, REQUEST, STUDIED_RECORDS, socket_key
 from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.channels.traits import FIRST_OF_HANDSHAKE, PORT, SENT, SIZES, SUFFIX
@@ -136,7 +136,7 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
     first, count = (0, FIRST_OF_HANDSHAKE) if is_request else (FIRST_OF_HANDSHAKE, PORT - FIRST_OF_HANDSHAKE)
     is_telling = record.signs & ~channel.signs or not (channel.request if is_request else channel.handshake)
     for place in range(count):
-        _count_trait(memory, record.traits[place], channel.destination, now)
+        count_trait(memory, record.traits[place], channel.destination, now)
         if is_telling:
             channel.traits[first + place] = record.traits[place]
     if is_telling and is_request:
@@ -149,7 +149,7 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
         _name(memory, key, record.suffix, now)
     if not (channel.network or record.is_inward):
         channel.network = record.network
-        _count_trait(memory, record.network, channel.destination, now)
+        count_trait(memory, record.network, channel.destination, now)
 
 
 @kernel
@@ -260,12 +260,12 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
         (SIZES, mix(service, sizes) * spoke),
         (SENT, mix(np.uint64(protocol + 64), flow.orig_bytes) * spoke),
     ):
-        _count_trait(memory, trait, channel.destination, now)
+        count_trait(memory, trait, channel.destination, now)
         if flows.shown[i]:
             channel.traits[place] = trait
     if not channel.network:
         channel.network = flows.network[i]
-        _count_trait(memory, channel.network, channel.destination, now)
+        count_trait(memory, channel.network, channel.destination, now)
     address = find(memory.addresses, flows.address[i]) if memory.site[0].has_details else memory.addresses[-1]
     if address.destination == channel.destination:
         channel.lookup = channel.lookup or address.lookup
@@ -357,15 +357,7 @@ def _open(
 def _name(memory: Memory, key: np.uint64, suffix: np.uint64, now: float) -> None:
     channel = find(memory.channels, key)
     channel.traits[SUFFIX] = suffix
-    _count_trait(memory, suffix, channel.destination, now)
-
-
-@kernel
-def _count_trait(memory: Memory, key: np.uint64, destination: np.uint64, now: float) -> None:
-    if key:
-        trait = claim(memory.traits, key, now)
-        trait.destinations |= member(destination)
-        trait.worth = count_bits(trait.destinations) ** 2
+    count_trait(memory, suffix, channel.destination, now)
 
 
 @kernel

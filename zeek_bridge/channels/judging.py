@@ -10,6 +10,7 @@ from zeek_bridge.channels.memory import (
     CHANNEL,
     SCORE_BINS,
     Memory,
+    count_trait,
     find,
     inlined,
     kernel,
@@ -18,7 +19,7 @@ from zeek_bridge.channels.memory import (
 )
 from zeek_bridge.channels.parameters import Parameters
 from zeek_bridge.channels.signs import BIT, HABITS
-from zeek_bridge.channels.traits import AGENT, EXCHANGE, KINDS, PORT, SUFFIX
+from zeek_bridge.channels.traits import AGENT, EXCHANGE, INTERVAL, KINDS, PORT, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.instructions import count_bits, lowest_bit
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED
@@ -128,6 +129,7 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
         return
 
     note = notes.entries[notes.filled[0]]
+    _note_interval(memory, channel, now)
     rate(memory, judge, channel, note.rarity)
     signs = _signs(memory, parameters, channel.key, now)
     note.prior = _prior(memory, judge, signs & ~HABITS)
@@ -173,6 +175,21 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
 
 
 @inlined
+def _is_regular(channel: np.record) -> bool:
+    return bool(channel.gaps >= REGULAR_GAPS and channel.log_gap_variance < REGULAR_VARIANCE)
+
+
+@inlined
+def _note_interval(memory: Memory, channel: np.record, now: float) -> None:
+    """A beacon's interval is a trait, to within half a doubling. A lesson made without it is made again."""
+    if _is_regular(channel):
+        channel.is_taught &= channel.traits[INTERVAL] != 0
+        steps = np.int64(channel.log_gap * 2 / np.log(2) + 0.5)
+        channel.traits[INTERVAL] = mix(mix(np.uint64(INTERVAL), channel.port), steps)
+        count_trait(memory, channel.traits[INTERVAL], channel.destination, now)
+
+
+@inlined
 def _is_credible(parameters: Parameters, channel: np.record, signs: int, prior: float) -> bool:
     """Rules stray on what a site has always done, and sooner or later on any busy channel."""
     is_routine = signs & (BIT.established | BIT.new_host) and prior <= parameters.odd_score
@@ -186,7 +203,10 @@ def _shown_by(memory: Memory, parameters: Parameters, channel: np.record, kind: 
     """How many other destinations show a trait. To a site that has seen few, nothing is known to be rare."""
     if not channel.traits[kind]:
         return np.inf
-    unseen = parameters.unseen_destinations / (memory.site[0].kind_counts[kind] + 10)
+    # Any channel could have been regular, so all of them count for that trait.
+    unseen = parameters.unseen_destinations / (
+        memory.site[0].kind_counts[PORT if kind == INTERVAL else kind] + 10
+    )
     return float(others(find(memory.traits, channel.traits[kind]).destinations, channel.destination) + unseen)
 
 
@@ -212,7 +232,7 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
             | BIT.spray * (channel.burst_rank > 0 and burst.peak >= SPRAY_ADDRESSES)
         )
     vouchers = others(destination.vouchers, channel.host)
-    is_regular = channel.gaps >= REGULAR_GAPS and channel.log_gap_variance < REGULAR_VARIANCE
+    is_regular = _is_regular(channel)
     neighbours = find(memory.traits, channel.network).destinations
     age_s = now - destination.since
     came_early = destination.since < host.since + DAY_S

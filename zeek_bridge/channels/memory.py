@@ -191,3 +191,11 @@ def member(key: np.uint64) -> np.uint64:
 def others(members: np.uint64, key: np.uint64) -> int:
     """How many of the set are not this key, at least."""
     return count_bits(members & ~member(key))  # type: ignore[no-any-return]
+
+
+@kernel
+def count_trait(memory: Memory, key: np.uint64, destination: np.uint64, now: float) -> None:
+    if key:
+        trait = claim(memory.traits, key, now)
+        trait.destinations |= member(destination)
+        trait.worth = count_bits(trait.destinations) ** 2

@@ -109,7 +109,7 @@ HANDSHAKE_SIGNS = {
 }
 
 # The kernel makes these from a flow's numbers, and `descriptions` puts them in words.
-FLOW_TRAITS = ("port", "flow sizes", "bytes sent", "domain ending")
+FLOW_TRAITS = ("port", "flow sizes", "bytes sent", "domain ending", "interval")
 
 KINDS = (*REQUEST_TRAITS, *HANDSHAKE_TRAITS, *FLOW_TRAITS)
 # What a match of each kind is worth at best. Sizes and endings match by chance more often than texts do.
@@ -118,7 +118,7 @@ _LOOSE = {"port": 0.8, "URL shape": 0.7, "exchange": 0.6, "domain ending": 0.3} 
 )
 SPECIFICITY = np.array([_LOOSE.get(kind, 1.0) for kind in KINDS])
 AGENT, EXCHANGE, FIRST_OF_HANDSHAKE = map(KINDS.index, ("user agent", "exchange", "handshake"))
-PORT, SIZES, SENT, SUFFIX = map(KINDS.index, FLOW_TRAITS)
+PORT, SIZES, SENT, SUFFIX, INTERVAL = map(KINDS.index, FLOW_TRAITS)
 
 
 def as_bits(signs: dict[int, pl.Expr]) -> pl.Expr:

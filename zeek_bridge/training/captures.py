@@ -28,7 +28,7 @@ LEAST_WEIGHT_NEAR_ALERT = 2.0
 # These traits give a form or a size. The others quote the traffic, and malware often names its victim there.
 _IMPERSONAL_TRAITS = frozenset(
     {"URL shape", "exchange", "body sizes", "handshake", "TLS client", "certificate form"}
-    | {"port", "flow sizes", "bytes sent", "domain ending"}
+    | {"port", "flow sizes", "bytes sent", "domain ending", "interval"}
 )
 
 

@@ -45,7 +45,10 @@ class LessonBook:
         for each in labelled:
             key = _identity(each.channel)
             known = self._own[key].labelled if key in self._own else None
-            if each.channel.keys and not (known and known.is_alerted and known.is_credible):
+            if known and known.is_alerted and known.is_credible:  # It stays believed, and may gain traits.
+                self._own[key] = _Entry(known._replace(channel=each.channel), self._own[key].age_s)
+                self.has_news |= self._own[key].age_s >= 0
+            elif each.channel.keys:
                 self._own[key] = _Entry(each)
         if len(self._own) > 2 * MAX_OWN:
             self._thin()
