@@ -121,7 +121,8 @@ def test_exported_rules_pass_suricatas_test_fire_and_teach_nothing(tmp_path, lab
         "--zeek",
         write_conn_log(tmp_path / "again.log", moved(scan, 13 * HOUR, uid=pl.col("uid") + "3")),
     )
-    [incident] = [each for each in incidents_of(tmp_path / "state") if each["orig_h"] == SCANNER]
+    own = [each for each in incidents_of(tmp_path / "state") if each["orig_h"] == SCANNER]
+    [incident] = [each for each in own if each["sent_at"]]  # The re-scan stored the earlier scan.
     command("label", "attack", incident["id"])
 
     exported = command("export", "--to", tmp_path / "sensors")

@@ -1,5 +1,6 @@
 """`teach` on a generated pcap, through the real Suricata."""
 
+import hashlib
 import os
 import struct
 from ipaddress import IPv4Address
@@ -83,6 +84,12 @@ def test_each_rule_file_finds_the_data_file_beside_it(tmp_path, pcap, rules, com
     second = rules("ip.dst; dataset:isset,bad,type ipv4,load bad.lst", "feed [1]/feed.rules")
     second.with_name("bad.lst").write_text(f"{SERVER}\n")
     assert command("teach", pcap, "--rules", first, "--rules", second)["lessons_new"] == 1
+
+
+def test_a_list_of_file_hashes_is_found_beside_the_rules(pcap, rules, command):
+    file = rules("filemd5:bad.md5")
+    file.with_name("bad.md5").write_text(hashlib.md5(b"x" * 50).hexdigest() + "\n")
+    assert command("teach", pcap, "--rules", file)["lessons_new"] == 1
 
 
 @pytest.fixture

@@ -129,7 +129,7 @@ def _show_next_steps(figures: dict[str, Any], kept: Path | None) -> None:
     show(f"  zeek-bridge incidents {state}")
     if incident := next(iter(figures["incidents"]["uncovered_found"].values()), None):
         show(f"  zeek-bridge explain {incident} {state}")
-    logs = shlex.quote(str(kept))
+    logs = shlex.quote(str(kept / "conn.log"))
     show(f"  zeek-bridge review {state}")
     show(f"  zeek-bridge hunt --signature {figures['signature']['id']} --zeek {logs} {state}")
     show(f"  zeek-bridge report {state} --html report.html")

@@ -52,7 +52,7 @@ def trait(addresses: np.ndarray, salt: int) -> np.ndarray:
     """A lasting property of each host, uniform in [0, 1) and the same under every seed."""
     mixed = (addresses.astype(np.uint64) + np.uint64(salt << 33)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return (mixed >> np.uint64(11)) / 2.0**53
+    return np.asarray((mixed >> np.uint64(11)) / 2.0**53)
 
 
 def spell(addresses: np.ndarray) -> pl.Series:

@@ -215,4 +215,6 @@ def _write_lines(file: IO[bytes], lines: pl.DataFrame) -> None:
 
 
 def _append(path: Path) -> IO[bytes]:
-    return igzip.open(path, "ab") if path.suffix == ".gz" else path.open("ab")
+    if path.suffix == ".gz":
+        return igzip.open(path, "ab")  # type: ignore[no-untyped-call, no-any-return]
+    return path.open("ab")

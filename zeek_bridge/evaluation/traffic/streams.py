@@ -201,4 +201,4 @@ class Sampler:
             return hosts.base + (self.rng.random(count) ** hosts.skew * hosts.count).astype(np.int64)
         turns = (self._turns[hosts] + np.arange(count)) % hosts.count
         self._turns[hosts] += count
-        return hosts.base + turns * STRIDE % hosts.count
+        return np.asarray(hosts.base + turns * STRIDE % hosts.count)

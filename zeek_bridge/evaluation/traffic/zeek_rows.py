@@ -1,7 +1,7 @@
 """Our tables as the rows of Zeek's logs, with the fields and types that Zeek's default scripts give them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,7 +14,7 @@ _OF_FLOW = "ts:time uid:string id.orig_h:addr id.orig_p:port id.resp_h:addr id.r
 
 class Layout(NamedTuple):
     fields: str  # Each as name:type.
-    derived: Callable[[], dict[str, object]]  # Those that are no column of ours. Any others stay unset.
+    derived: Callable[[], dict[str, Any]]  # Those that are no column of ours. Any others stay unset.
 
     @property
     def types(self) -> dict[str, str]:
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
         )
 
 
-def _conn() -> dict[str, object]:
+def _conn() -> dict[str, Any]:
     return {
         "proto": pl.col("proto").replace_strict(_PROTOCOLS, default="unknown_transport"),
         "ip_proto": pl.when(pl.col("proto") != UNKNOWN_PROTOCOL).then("proto"),
@@ -36,7 +36,7 @@ def _conn() -> dict[str, object]:
     }
 
 
-def _dns() -> dict[str, object]:
+def _dns() -> dict[str, Any]:
     has_answer = pl.col("answers").is_not_null()
     return {
         "proto": pl.lit("udp"),
@@ -53,7 +53,7 @@ def _dns() -> dict[str, object]:
     }
 
 
-def _ssl() -> dict[str, object]:
+def _ssl() -> dict[str, Any]:
     is_shown = pl.col("certificate").is_not_null()
     return {
         "ssl_history": pl.when(is_shown).then(pl.lit("CsxknGIti")).otherwise(pl.lit("CsiI")),
@@ -61,7 +61,7 @@ def _ssl() -> dict[str, object]:
     }
 
 
-def _http() -> dict[str, object]:
+def _http() -> dict[str, Any]:
     return {
         "trans_depth": 1,
         "referrer": pl.when("has_referrer").then(pl.format("http://{}/index.html", "host")),
@@ -75,7 +75,7 @@ def _http() -> dict[str, object]:
     }
 
 
-def _x509() -> dict[str, object]:
+def _x509() -> dict[str, Any]:
     of_certificate = {
         "version": 3,
         "serial": pl.col("certificate").str.head(32).str.to_uppercase(),
