@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,11 +11,13 @@ from polars.testing import assert_frame_equal
 from zat.log_to_dataframe import LogToDataFrame
 
 import zeek_bridge
-from tests.service.worlds import replayed, small_world
+from tests.cluster.sites import state_with
+from tests.service.worlds import office, replayed
 from zeek_bridge import UserError, api
 from zeek_bridge.evaluation.traffic import write_logs
 from zeek_bridge.logs.parse.conn import ConnParser
-from zeek_bridge.model.verdicts import VERDICT
+from zeek_bridge.service.replay import VerdictFile, replay
+from zeek_bridge.settings import Settings
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/api.md").read_text(), re.S)
 
@@ -22,7 +25,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    logs = write_logs(small_world(), folder)
+    logs = write_logs(office(), folder)
     replayed(logs, folder / "state").write_parquet(folder / "replayed.parquet")
     ConnParser().parse(logs.zeek.read_bytes()).flows.write_parquet(folder / "conn.parquet")
     return folder
@@ -38,13 +41,44 @@ def model(site):
     return zeek_bridge.load_model(site / "state")
 
 
-def test_verdicts_are_those_of_replay_with_the_same_version(site, flows):
-    live = pl.read_parquet(site / "replayed.parquet")
-    version = live["version"].max()
-    scores = zeek_bridge.score(flows, zeek_bridge.load_model(site / "state", version))
-    both = live.filter(version=version).join(scores, on="uid")
-    assert {"attack", "normal"} <= set(both["verdict_right"])
-    assert both["verdict_right"].to_list() == VERDICT.categories.gather(both["verdict"]).to_list()
+@pytest.fixture(scope="module")
+def logs(site):
+    texts = ((site / f"{log}.log").read_bytes() for log in ("dns", "ssl", "http", "x509"))
+    return ConnParser().parse(*texts).details.by_log()
+
+
+@pytest.mark.parametrize("with_logs", [False, True])
+def test_verdicts_are_those_of_replay_with_the_same_version(site, flows, logs, model, tmp_path, with_logs):
+    conn = site / "conn.log" if with_logs else shutil.copy(site / "conn.log", tmp_path)
+    with VerdictFile(tmp_path / "verdicts.csv") as verdicts:
+        replay(
+            Settings(zeek=[str(conn)], state=state_with(model, tmp_path / "state"), label_delay="9d"),
+            verdicts,
+        )
+    expected = pl.read_csv(tmp_path / "verdicts.csv")["verdict"].to_list()
+    assert {"attack", "normal"} <= set(expected)
+    assert (zeek_bridge.score(flows, model, **logs)["verdict"].to_list() == expected) == with_logs
+    assert (zeek_bridge.score(flows, model)["verdict"].to_list() == expected) != with_logs
+
+
+def named(findings):
+    return {(finding.channel.host, finding.channel.destination) for finding in findings}
+
+
+def test_findings_name_the_infections_that_drew_no_alert(site, flows, logs, model):
+    truth = pl.read_csv(site / "truth.csv").join(flows, "uid").filter(label="attack")
+    silent = set(truth.group_by("orig_h").agg(pl.col("alerted").max()).filter(alerted=0)["orig_h"])
+    found = zeek_bridge.findings(flows, model, **logs)
+    assert len(silent & {finding.channel.host for finding in found}) >= 0.75 * len(silent) > 0
+
+    frames = {log: LogToDataFrame().create_dataframe(str(site / f"{log}.log")) for log in logs}
+    assert named(zeek_bridge.findings(flows, model, **frames)) == named(found)
+
+    scorer, in_parts = zeek_bridge.Scorer(model), []
+    for number, part in enumerate(flows.iter_slices(4000)):
+        scorer.score(part, **({} if number else logs))
+        in_parts += scorer.take_findings()
+    assert named(in_parts + scorer.take_findings(final=True)) == named(found)
 
 
 def test_neither_slices_nor_calls_change_a_score(flows, model, monkeypatch):
@@ -101,13 +135,21 @@ def test_wrong_arguments_are_named(flows, model):
         zeek_bridge.score(flows.lazy(), model)
     with pytest.raises(TypeError, match="load_model"):
         zeek_bridge.score(flows, "state")
+    with pytest.raises(UserError, match="a log named 'tls'"):
+        zeek_bridge.score(flows, model, tls=flows)
+    with pytest.raises(UserError, match="not Zeek x509 records"):
+        zeek_bridge.score(flows, model, x509=flows)
+    with pytest.raises(UserError, match="channels=True"):
+        zeek_bridge.Scorer(model).take_findings()
+    with pytest.raises(UserError, match="local_nets"):
+        zeek_bridge.Scorer(model, local_nets=["office"])
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=["zat", "parts"])
+@pytest.mark.parametrize("example", EXAMPLES, ids=["zat", "findings", "parts"])
 def test_the_manuals_examples_run(site, example, monkeypatch, capsys):
     monkeypatch.chdir(site)
     exec(example, {})
-    assert "count" in capsys.readouterr().out
+    assert re.search(r"count|10\.0\.0\.", capsys.readouterr().out)
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -23,9 +23,9 @@ LAYERS = (
     "channels",
     "training incidents",
     "store",
-    "triage api",
+    "triage",
     "pipeline reports",
-    "service",
+    "service api",
     "evaluation cluster doctor",
     "cli",
 )

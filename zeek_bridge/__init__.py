@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from zeek_bridge.errors import UserError
 
 if TYPE_CHECKING:
-    from zeek_bridge.api import Scorer, load_model, score
+    from zeek_bridge.api import Scorer, findings, load_model, score
 
-__all__ = ["Scorer", "UserError", "load_model", "score"]
+__all__ = ["Scorer", "UserError", "findings", "load_model", "score"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
-"""The real Kafka, HDFS and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
+"""The real Kafka, HDFS, S3 server and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
 
 import os
 import random
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from tests.cluster.sites import Listener, Site, eventually
 from tests.programs import program, require_modules
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "cluster"
-PORTS_NEEDED = 7
+PORTS_NEEDED = 16
 
 
 def require(*modules):
@@ -89,11 +90,11 @@ class Broker(Service):
         super().start()
         eventually(is_serving)
 
-    def new_topic(self, prefix="topic", partitions=1):
+    def new_topic(self, prefix="topic", partitions=1, name=None):
         """Create a topic that no other test uses, and return its name."""
         from confluent_kafka.admin import AdminClient, NewTopic
 
-        name = f"{prefix}-{uuid.uuid4().hex[:8]}"
+        name = name or f"{prefix}-{uuid.uuid4().hex[:8]}"
         admin = AdminClient({"bootstrap.servers": self.address})
         admin.create_topics([NewTopic(name, partitions)])[name].result()
         return name
@@ -110,6 +111,34 @@ def broker(tmp_path_factory):
 def hdfs(tmp_path_factory):
     require("fsspec", "requests")
     yield from Service("hdfs", tmp_path_factory.mktemp("hdfs")).serve()
+
+
+@pytest.fixture
+def other_broker(tmp_path_factory):
+    require("confluent_kafka")
+    yield from Broker("kafka", tmp_path_factory.mktemp("other-kafka")).serve()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    require_modules("s3fs")
+    if not shutil.which("weed"):
+        program("micromamba")
+    yield from Service("s3", tmp_path_factory.mktemp("s3")).serve()
+
+
+@pytest.fixture
+def s3_url(s3, monkeypatch):
+    """A bucket. Clients get its endpoint and key, and none of the user's own settings."""
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        monkeypatch.delenv(name)
+    unread = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+    for name, value in (s3.variables | unread).items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    return s3.variables["S3_URL"]
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,17 @@ import io
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 
 from tests.service.processes import PATIENCE_S, incidents_in
+from tests.service.worlds import office
 from zeek_bridge.cli.app import app
 from zeek_bridge.evaluation import traffic
+from zeek_bridge.evaluation.traffic.logs import append_rows
 from zeek_bridge.model.version import Model
+from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.service.replay import VerdictFile, replay
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
@@ -24,16 +28,17 @@ class Site:
     chunks: list
     logs: traffic.Logs
     folder: Path
+    earlier: list
 
     @classmethod
     def make(cls, folder):
-        chunks = list(replace(traffic.busy(24_000, 600, hours=12, alerted=0.05), step_s=1800))
+        chunks = list(office())
         earlier = traffic.write_logs(chunks[:12], folder / "earlier")
         settings = Settings(zeek=[str(earlier.zeek)], eve=[str(earlier.eve)], state=folder / "learned")
         replay(settings)
         with Session.open(settings) as session:
             model = replace(session.engine.trainer.model(), version=1)
-        return cls(model, chunks[12:], traffic.write_logs(chunks[12:], folder / "later"), folder)
+        return cls(model, chunks[12:], traffic.write_logs(chunks[12:], folder / "later"), folder, chunks[:12])
 
     def wary_model(self):
         """Rejects every flow that the other calls normal."""
@@ -43,9 +48,13 @@ class Site:
         )
 
     def replayed(self, state, model):
-        """`replay`'s verdicts and incidents with this one model. Without alerts, it learns no other."""
-        with VerdictFile(state.with_suffix(".csv")) as verdicts:
-            replay(Settings(zeek=[str(self.logs.zeek)], state=state_with(model, state)), verdicts)
+        """`replay`'s verdicts and incidents with this one model. No label falls due, so it learns no other."""
+        logs = {"zeek": [str(self.logs.zeek)], "eve": [str(self.logs.eve)]}
+        with (
+            VerdictFile(state.with_suffix(".csv")) as verdicts,
+            patch.object(Engine, "settle"),
+        ):  # As if live.
+            replay(Settings(**logs, state=state_with(model, state), label_delay="9d"), verdicts)
         return pl.read_csv(state.with_suffix(".csv"), schema=VERDICTS), incidents_in(state)
 
 
@@ -66,17 +75,21 @@ class LiveSensor:
 
     def __init__(self, name, site, folder, flows_to, alerts_to):
         self._chunks, self.flows = list(site.chunks), 0
-        self._zeek, self._eve = folder / f"{name}.log", folder / f"{name}.json"
+        (own := folder / f"logs-{name}").mkdir()
+        self._zeek, self._eve = own / "conn.log", own / "eve.json"
         self._arguments = ["--zeek", self._zeek, "--zeek-to", flows_to, "--eve", self._eve]
         self._arguments += ["--eve-to", alerts_to, "--sensor", name, "--state", folder / f"ship-{name}"]
 
     def ship(self, chunks=None):
         for chunk in self._chunks[:chunks]:
+            del self._chunks[0]
+            self.flows += len(chunk.flows)
             traffic.append_flows(self._zeek, chunk.flows)
+            for log, rows in chunk.details.by_log().items():
+                if len(rows):
+                    append_rows(self._zeek.with_stem(log), log, rows)
             traffic.append_eve(self._eve, chunk.alerts, chunk.activity)
             command("ship", "--once", *self._arguments)
-            self.flows += len(chunk.flows)
-        del self._chunks[:chunks]
 
 
 class Listener:

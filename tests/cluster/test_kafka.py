@@ -3,9 +3,12 @@
 import json
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import polars as pl
 import pytest
+import typer
 
 from tests.cluster.sites import LiveSensor, command, eventually, state_with
 from tests.service.processes import COMMAND, RunningDaemon, incidents_in
@@ -16,6 +19,8 @@ from zeek_bridge.cluster.topics import Topic
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import traffic
 from zeek_bridge.logs.parse.conn import ConnParser
+from zeek_bridge.service.replay import replay
+from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
 
 pytestmark = pytest.mark.cluster
@@ -189,6 +194,126 @@ def test_what_the_broker_did_not_take_is_shipped_the_next_time(site, broker, lis
     command(*words, "--state", tmp_path)
     eventually(lambda: b"#close" in b"".join(topic.values("a")))
     assert len(ConnParser().parse(*topic.values("a")).flows) == site.logs.flows
+
+
+def test_details_go_before_their_flows(site, listen, tmp_path, monkeypatch):
+    monkeypatch.setattr("zeek_bridge.cluster.ship.LINES_BYTES", 20_000)
+    monkeypatch.setattr("zeek_bridge.cluster.ship.BLOCKS_PER_ROUND", 2)
+    topic = listen("flows")
+    command(
+        "ship",
+        "--once",
+        "--zeek",
+        site.logs.zeek,
+        "--zeek-to",
+        topic.address,
+        "--sensor",
+        "a",
+        "--state",
+        tmp_path,
+    )
+    eventually(lambda: b"#close" in b"".join(topic.values("a")))
+    flows, details, late = set(), 0, 0
+    for batch in map(ConnParser().parse, topic.values("a")):
+        uids = [uid for log in ("dns", "ssl", "http") for uid in batch.details.by_log()[log]["uid"]]
+        details, late = details + len(uids), late + len(flows.intersection(uids))
+        flows.update(batch.flows["uid"])
+    assert len(flows) == site.logs.flows
+    assert (details, late) == (
+        sum(len(getattr(c.details, log)) for c in site.chunks for log in ("dns", "ssl", "http")),
+        0,
+    )
+
+
+def test_what_ship_sends_again_after_a_kill_counts_once(site, listen, new_topic, tmp_path, monkeypatch):
+    from zeek_bridge.cluster.outbox import Outbox
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    log, topic, alerts = tmp_path / "conn.log", listen("flows"), new_topic("alerts")
+    words = [
+        "ship",
+        "--once",
+        "--zeek",
+        log,
+        "--zeek-to",
+        topic.address,
+        "--sensor",
+        "a",
+        "--state",
+        tmp_path,
+    ]
+    first, second = (chunk.flows for chunk in site.chunks[:2])
+    traffic.append_flows(log, first)
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt, typer.Abort):
+        patch.setattr(Outbox, "remove", die)
+        command(*words)
+    consumed(tmp_path / "restarted", len(first), zeek=[topic.address], eve=[alerts])
+    traffic.append_flows(log, second)  # So that reading the log again would cut another block.
+    command(*words)
+    eventually(lambda: len(ConnParser().parse(*topic.values("a")).flows) == 2 * len(first) + len(second))
+    for state, new in (("restarted", len(second)), ("new", len(first) + len(second))):
+        _, counts = consumed(tmp_path / state, new, zeek=[topic.address], eve=[alerts])
+        assert counts["flows_read"] == len(first) + len(second)
+
+
+def test_two_brokers_with_one_topic_name_have_their_own_offsets(
+    broker, other_broker, json_lines, new_topic, tmp_path
+):
+    name = other_broker.new_topic(name=broker.new_topic())
+    here, there = (f"kafka://{each.address}/{name}" for each in (broker, other_broker))
+    topics = {"zeek": [here, there], "eve": [new_topic("alerts")]}
+    produce(here, [{"value": line} for line in json_lines[:100]])
+    produce(there, [{"value": line} for line in json_lines[100:110]])
+    consumed(tmp_path / "state", 110, **topics)
+    produce(here, [{"value": json_lines[110]}])
+    produce(there, [{"value": json_lines[111]}])
+    _, counts = consumed(tmp_path / "state", 2, **topics)
+    assert (counts["flows_read"], counts["gaps"]) == (112, 0)
+
+
+def test_an_offset_of_format_1_is_taken_over_once(json_lines, new_topic, tmp_path):
+    produce(address := new_topic("zeek"), [{"value": line} for line in json_lines[:30]])
+    old = f"kafka/{Topic.parse(address).name}/0"
+    with Session.open(Settings(state=tmp_path / "state")) as session:
+        session.positions.advance("zeek", {old: 20})
+        session.unsaved = True
+    flows, _ = consumed(tmp_path / "state", 10, zeek=[address], eve=[new_topic("alerts")])
+    assert flows["uid"].to_list() == [json.loads(line)["uid"] for line in json_lines[20:30]]
+    with Session.open(Settings(state=tmp_path / "state")) as session:
+        positions = session.positions.of("zeek")
+    assert old not in positions and list(positions.values()) == [30]
+
+
+def test_suricata_alone_is_read_from_a_topic(data, new_topic, tmp_path):
+    eve, address = data / "all-logs/lokibot/eve.json", new_topic("eve")
+    expected = replay(Settings(eve=[str(eve)], state=tmp_path / "alone"))
+    command("ship", "--once", "--eve", eve, "--eve-to", address, "--state", tmp_path)
+    _, counts = consumed(tmp_path / "state", expected["flows_read"], eve=[address])
+    assert counts["flows_read"] == expected["flows_read"] and counts["http_read"] == expected["http_read"] > 0
+
+
+def test_ship_and_run_log_in_with_tls_and_sasl(site, broker, tmp_path, monkeypatch, capfd):
+    flows_to, alerts_to = (
+        f"kafka://{broker.variables['KAFKA_SECURE_BROKER']}/{broker.new_topic()}" for _ in "ab"
+    )
+    properties = Path(broker.variables["KAFKA_PROPERTIES"])
+    monkeypatch.setenv("ZEEK_BRIDGE_KAFKA_PROPERTIES", str(properties))
+    (sensor := LiveSensor("a", site, tmp_path, flows_to, alerts_to)).ship(1)
+    _, counts = consumed(tmp_path / "state", sensor.flows, zeek=[flows_to], eve=[alerts_to])
+    assert counts["flows_read"] == sensor.flows and counts["dns_read"] > 0
+
+    monkeypatch.setattr("zeek_bridge.cluster.kafka.CONNECT_S", 3)
+    monkeypatch.setenv("ZEEK_BRIDGE_KAFKA_PROPERTIES", str(wrong := tmp_path / "wrong.properties"))
+    for change, told in (
+        ("sasl.password=hunter2", "Invalid username or"),
+        ("ssl.ca.location=probe", "certificate"),
+    ):
+        wrong.write_text(properties.read_text() + change)
+        with pytest.raises(UserError, match=told) as refusal:
+            sensor.ship(1)
+        assert "hunter2" not in str(refusal.value) + "".join(capfd.readouterr())
 
 
 def test_a_missing_topic_is_named(broker):

@@ -11,9 +11,11 @@ from zeek_bridge.cluster.shared import SharedFolder, StorageError
 from zeek_bridge.errors import UserError
 
 
-@pytest.fixture(params=["folder", pytest.param("hdfs", marks=pytest.mark.cluster)])
-def location(request, tmp_path):
-    root = request.getfixturevalue("webhdfs_url") if request.param == "hdfs" else tmp_path
+@pytest.fixture(
+    params=["tmp_path", *(pytest.param(url, marks=pytest.mark.cluster) for url in ("webhdfs_url", "s3_url"))]
+)
+def location(request):
+    root = request.getfixturevalue(request.param)
     return f"{root}/{uuid.uuid4().hex}"
 
 
@@ -108,3 +110,10 @@ def test_a_password_in_a_location_is_not_shown():
     with pytest.raises(UserError, match=r"^cannot use nosuch://host/models: ") as refusal:
         Registry("nosuch://me:hunter2@host")
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.cluster
+def test_a_wrong_s3_key_is_refused_and_not_repeated(s3_url, site, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    with pytest.raises(StorageError, match=r"cannot list s3://zeek-bridge/models: PermissionError$"):
+        Registry(s3_url).publish(site.model)

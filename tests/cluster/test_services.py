@@ -57,9 +57,9 @@ def test_hdfs_keeps_a_renamed_file_across_a_restart(hdfs, webhdfs_url):
     assert filesystem.cat_file(f"{folder}/whole") == content
 
 
-def test_every_server_listens_on_loopback_only(broker, hdfs):
-    pids = [file.read_text() for service in (broker, hdfs) for file in service.folder.glob("*/*.pid")]
-    assert [listening_hosts([pid]) for pid in pids] == [{"127.0.0.1"}] * 3
+def test_every_server_listens_on_loopback_only(broker, hdfs, s3):
+    pids = [file.read_text() for service in (broker, hdfs, s3) for file in service.folder.glob("*/*.pid")]
+    assert [listening_hosts([pid]) for pid in pids] == [{"127.0.0.1"}] * 4
 
 
 def script(*arguments):

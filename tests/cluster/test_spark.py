@@ -6,6 +6,7 @@ import signal
 import subprocess
 import uuid
 from contextlib import contextmanager, suppress
+from unittest.mock import patch
 
 import fsspec
 import polars as pl
@@ -13,7 +14,10 @@ import pytest
 
 from tests.cluster.sites import LiveSensor, eventually
 from tests.service.processes import COMMAND, PATIENCE_S, status_of
+from zeek_bridge.cluster.outbox import Outbox
 from zeek_bridge.cluster.registry import Registry
+from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.incidents import incidents_named
 
 pytestmark = pytest.mark.cluster
 
@@ -83,15 +87,32 @@ def system(site, tmp_path, spark_environment, new_topic, listen, hdfs):
     return system
 
 
+def die_after_flows(outbox, messages, remove=Outbox.remove):
+    if b"#path\tconn" in b"".join(messages.values()):
+        raise InterruptedError
+    remove(outbox, messages)
+
+
 def opening_flows(events):
     return {event["zeek_bridge"]["uid"] for event in events}
 
 
-def test_verdicts_equal_replays_and_the_evidence_trains_a_version(site, system, tmp_path):
+def test_verdicts_equal_replays_and_the_evidence_trains_a_version(site, system, broker, tmp_path):
+    """The scoring job logs in with TLS and SASL, and keeps the trainer's state up to date."""
+    scoring = [
+        word.replace(broker.address, broker.variables["KAFKA_SECURE_BROKER"]) for word in system.scoring
+    ]
+    (tmp_path / "settings.toml").write_text(
+        f"kafka_properties = '{broker.variables['KAFKA_JAVA_PROPERTIES']}'"
+    )
+    scoring += ["--config", tmp_path / "settings.toml", "--state", tmp_path / "trainer"]
     expected, incidents = site.replayed(tmp_path / "alone", site.model)
     assert set(expected["verdict"]) >= {"attack", "normal"}
-    system.ship()
-    with system.job(*system.scoring, "--once", "--batch-messages", "10") as driver:
+    for sensor in system.sensors.values():  # As after a kill, its first messages are sent twice.
+        with patch.object(Outbox, "remove", die_after_flows), pytest.raises(InterruptedError):
+            sensor.ship(1)
+        sensor.ship()
+    with system.job(*scoring, "--once", "--batch-messages", "40") as driver:
         system.wait(lambda: len(system.executors()) == 2)
         assert driver.wait(PATIENCE_S) == 0
     eventually(system.has_caught_up)
@@ -100,6 +121,9 @@ def test_verdicts_equal_replays_and_the_evidence_trains_a_version(site, system, 
         eventually(lambda sensor=sensor: len(system.events(sensor)) >= len(incidents))
         assert opening_flows(system.events(sensor)) == opening_flows(incidents) != set()
         assert {event["host"] for event in system.events(sensor)} == {sensor}
+    with StateFolder(tmp_path / "trainer") as folder:
+        sent = {event["zeek_bridge"]["incident"] for sensor in SENSORS for event in system.events(sensor)}
+        assert {incident.id for incident in incidents_named(folder.db, list(sent))} == sent
 
     with system.job("train", "--state", tmp_path / "trainer") as driver:
         assert driver.wait(PATIENCE_S) == 0

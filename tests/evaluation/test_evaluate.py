@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.service.processes import incidents_in
+from tests.service.worlds import office, replayed
 from zeek_bridge.cli.app import app
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation import sources, traffic
@@ -156,3 +158,19 @@ def test_mistakes_are_named(logs, tmp_path):
     ]:
         with pytest.raises(UserError, match=cause):
             run("evaluate", *arguments)
+
+
+def test_the_other_logs_are_judged_as_replay_judges_them(tmp_path):
+    logs = traffic.write_logs(office(), tmp_path)
+    verdicts = replayed(logs, tmp_path / "state", daily_budget=0).join(pl.read_csv(logs.truth), "uid")
+    settings = Settings(zeek=[str(logs.zeek)], eve=[str(logs.eve)])
+
+    def ours():
+        return evaluate(sources.from_logs(settings, logs.truth), settings, Plan())["methods"][0]
+
+    with_details, attacks = ours(), verdicts.filter(label="attack", scored=1)
+    assert with_details["recall"] == pytest.approx((attacks["verdict"] == ATTACK).mean(), abs=1e-4)
+    assert with_details["incidents"] == len(incidents_in(tmp_path / "state"))
+    for log in ("dns", "ssl", "http", "x509"):
+        (tmp_path / f"{log}.log").unlink()
+    assert ours()["recall"] < with_details["recall"]

@@ -15,6 +15,11 @@ def small_world(flows=6000, hours=8, step_s=1800):
     return replace(traffic.busy(flows, 300, hours=hours, alerted=0.08), step_s=step_s, stats_interval_s=60)
 
 
+def office():
+    """Twelve hours with all of Zeek's logs. Infections draw alerts in the first half, and none in the second."""
+    return replace(traffic.week(40, 16_000, days=0.5).world, step_s=1800, stats_interval_s=60)
+
+
 def replayed(logs, state, **settings):
     """Each flow's uid, verdict and model version."""
     rows = []

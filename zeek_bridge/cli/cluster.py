@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -69,7 +70,7 @@ def ship(
 def publish(
     registry: Location = None, state: State = None, config: Config = None, json: Json = False
 ) -> None:
-    """Put the model version in use into a registry."""
+    """Put the model version in use, the labels and the allowlist into a registry."""
     settings = _settings(config, ("registry",), ("registry",), registry=registry, state=state)
     from zeek_bridge.cluster.registry import publish_from
 
@@ -93,14 +94,20 @@ def score(
     ] = None,
     every: Annotated[int, Option(min=0, metavar="SECONDS", help="The least time between batches.")] = 10,
     once: Once = False,
+    state: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The trainer's state, to exchange incidents and labels with it at once."),
+    ] = None,
     config: Config = None,
 ) -> None:
     """Score the flows in Kafka with the registry's newest model, and keep evidence for `train`."""
     options = {"zeek": zeek, "eve": eve, "incidents_to": incidents_to, "registry": registry}
-    settings = _settings(config, ("spark", "registry"), ("zeek", "incidents_to", "registry"), **options)
+    settings = _settings(config, ("spark", "registry"), ("incidents_to", "registry"), **options)
+    if not (settings.zeek or settings.eve):
+        raise UserError("give --zeek, or --eve where there is no Zeek")
     from zeek_bridge.cluster.spark import ScoringJob
 
-    ScoringJob(settings, checkpoint, verdicts_to, batch_messages, every, once).run()
+    ScoringJob(settings, checkpoint, verdicts_to, batch_messages, every, once, state).run()
 
 
 @spark.command()
@@ -122,7 +129,7 @@ def train(
     newest = (
         f"The newest version is {result['published']}" if result["published"] else "There is no model yet"
     )
-    return show(f"Took {result['parcels']:,} parcels of evidence. {newest}{note and ': '}{note}.")
+    return show(f"Took {result['parcels']:,} batches of evidence. {newest}{note and ': '}{note}.")
 
 
 def _settings(

@@ -22,11 +22,13 @@ def pack(state: State) -> bytes:
         archive.writestr("facts.json", json.dumps({"format": FORMAT, "facts": facts}))
         for name, part in parts.items():
             encode(part, file := io.BytesIO())
-            archive.writestr(name + suffix_of(part), file.getbuffer())
+            archive.writestr(
+                name + (".bin" if isinstance(part, bytes) else suffix_of(part)), file.getbuffer()
+            )
     return bundle.getvalue()
 
 
-def unpack(bundle: bytes, from_format_1: Callable[[State], State]) -> State:
+def unpack(bundle: bytes, from_format_1: Callable[[State], State] = dict) -> State:
     """Raises one of DAMAGE if the bytes have been changed."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         head = json.loads(archive.read("facts.json"))
@@ -36,7 +38,7 @@ def unpack(bundle: bytes, from_format_1: Callable[[State], State]) -> State:
         for name, suffix in map(splitext, archive.namelist()):
             if suffix == ".arrow":  # Format 1.
                 parts[name] = pl.read_ipc(archive.read(name + suffix)).rechunk()
-            elif suffix in (".parquet", ".npz"):
+            elif suffix in (".parquet", ".npz", ".bin"):
                 parts[name] = decoded(suffix, archive.read(name + suffix))
     state = joined(head["facts"], parts)
     return from_format_1(state) if head["format"] == 1 else state

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicCollection
+from confluent_kafka.admin import AdminClient
 
-from zeek_bridge.cluster.topics import Topic
+from zeek_bridge.cluster.topics import ID_HEADER, Topic
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.events import Event
 from zeek_bridge.logs.complaints import Complaints
@@ -76,6 +77,19 @@ class Connection:
         return text
 
 
+def identities_of(topic: Topic, properties: Mapping[str, str]) -> list[str]:
+    """What tells a topic from others of its name: its own id where brokers give one, then its cluster's."""
+    connection = Connection(AdminClient, topic, properties)
+    admin = connection.client
+    try:
+        [reply] = admin.describe_topics(TopicCollection([topic.name]), request_timeout=CONNECT_S).values()
+        own, cluster = reply.result().topic_id, admin.list_topics(topic.name, CONNECT_S).cluster_id
+    except KafkaException as error:
+        raise UserError(f"cannot use {topic}: {connection.describe(error.args[0])}") from None
+    has_own = own.get_most_significant_bits() or own.get_least_significant_bits()
+    return [*([str(own)] if has_own else []), cluster or topic.brokers]
+
+
 class Writer:
     """Writes to a topic, in order within each key."""
 
@@ -84,16 +98,19 @@ class Writer:
         self._connection.establish()
         self._failure: KafkaError | None = None
 
-    def send(self, sensor: str, value: bytes) -> None:
+    def send(self, sensor: str, value: bytes, id: bytes | None = None) -> None:
         """Nothing is known to have arrived until `flush` returns."""
-        producer = self._connection.client
+        producer, name = self._connection.client, self._connection.topic.name
+        headers = {ID_HEADER: id} if id else {}
         while True:
             try:
-                return producer.produce(self._connection.topic.name, value, sensor, on_delivery=self._note)
+                producer.produce(name, value, sensor, headers=headers, on_delivery=self._note)
+                return
             except BufferError:
                 producer.poll(0.1)
             except KafkaException as error:
-                return self._note(error.args[0])
+                self._note(error.args[0])
+                return
 
     def send_events(self, events: list[Event]) -> None:
         """A `Sink` for incidents."""

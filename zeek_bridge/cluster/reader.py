@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from zeek_bridge.cluster.kafka import Connection
-from zeek_bridge.cluster.topics import Topic
+from zeek_bridge.cluster.kafka import Connection, identities_of
+from zeek_bridge.cluster.topics import ID_HEADER, MAX_KEYS, RecentIds, Topic, sensor_name
 from zeek_bridge.logs.complaints import Complaints
 from zeek_bridge.logs.schema import Positions
 from zeek_bridge.logs.tail.blocks import BLOCK_BYTES
@@ -24,6 +24,7 @@ SURVEY_S = 60  # Between looks for new partitions.
 MAX_HELD_BYTES = 2 * BLOCK_BYTES  # For each partition.
 MESSAGE_OVERHEAD_BYTES = 100
 
+_IDS = "ids/"  # Begins the position that holds a sensor's recent ids.
 _FOR_READING = {
     "group.id": "zeek-bridge",
     "queued.max.messages.kbytes": 16 << 10,
@@ -56,13 +57,21 @@ class _Partition:
 class Reader:
     def __init__(self, topic: Topic, properties: Mapping[str, str], positions: Positions) -> None:
         self.topic = topic
-        self._positions = positions
         self._connection = Connection(Consumer, topic, {**_FOR_READING, **properties, **_FOR_OWN_OFFSETS})
         self._consumer = self._connection.client
         self._partitions: dict[int, _Partition] = {}
         self._complaints = Complaints()
         self._message_bytes = float(BLOCK_BYTES)  # Of late, on average.
-        self._assign(self._connection.establish())
+        numbers = self._connection.establish()
+        # Format 1 knew a topic by its name alone.
+        self._prefix, *former = (f"topic/{id}/{topic.name}/" for id in identities_of(topic, properties))
+        self._positions, self._moves = _adopted(positions, self._prefix, [*former, f"kafka/{topic.name}/"])
+        self._recent = {
+            key.removeprefix(_IDS): RecentIds(ids)
+            for key, ids in self._positions.items()
+            if key.startswith(_IDS)
+        }
+        self._assign(numbers)
 
     def read(self) -> Messages | None:
         """Waits only for messages that are known to exist, lest one sensor's clock run ahead of another's."""
@@ -74,7 +83,7 @@ class Reader:
         ]
         heapq.heapify(heads)
         values: dict[bytes | None, list[bytes]] = {}
-        moved, room, gaps = set(), BLOCK_BYTES, 0
+        room, gaps = BLOCK_BYTES, 0
         while heads and room > 0:
             _, number = heapq.heappop(heads)
             part = self._partitions[number]
@@ -82,14 +91,15 @@ class Reader:
             offset, size = message.offset() or 0, _size(message)
             gaps += offset != part.next_offset and self._is_gap(number, offset)
             part.next_offset, part.held_bytes, room = offset + 1, part.held_bytes - size, room - size
-            moved.add(number)
-            values.setdefault(message.key(), []).append(message.value() or b"")
+            self._moves[f"{self._prefix}{number}"] = offset + 1
+            if self._is_new(message):
+                values.setdefault(message.key(), []).append(message.value() or b"")
             if part.held:
                 heapq.heappush(heads, (part.held[0].timestamp()[1], number))
             elif part.is_behind:
                 break
-        positions = {self._key(number): self._partitions[number].next_offset for number in moved}
-        return Messages(values, positions, gaps) if moved else None
+        moves, self._moves = self._moves, {}
+        return Messages(values, moves, gaps) if moves else None
 
     def backlog_bytes(self) -> int:
         # A partition's last offset may be a transaction's marker, which is never delivered.
@@ -103,18 +113,29 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def _key(self, number: int) -> str:
-        return f"kafka/{self.topic.name}/{number}"
+    def _is_new(self, message: Message) -> bool:
+        """False if `ship` has sent it before."""
+        if not isinstance(id := dict(message.headers() or ()).get(ID_HEADER), bytes):
+            return True
+        sensor = sensor_name(message.key())
+        self._recent[sensor] = recent = self._recent.pop(sensor, None) or RecentIds()
+        is_new = recent.admit(id)
+        self._moves[self._prefix + _IDS + sensor] = list(recent.ids)
+        if len(self._recent) > MAX_KEYS:
+            del self._recent[silent := next(iter(self._recent))]
+            self._moves[self._prefix + _IDS + silent] = None
+        return is_new
 
     def _place(self, number: int, offset: int = OFFSET_BEGINNING) -> TopicPartition:
         return TopicPartition(self.topic.name, number, offset)
 
     def _watermarks(self, number: int) -> tuple[int, int]:
-        return self._consumer.get_watermark_offsets(self._place(number), cached=True)
+        low, high = self._consumer.get_watermark_offsets(self._place(number), cached=True)
+        return low, high
 
     def _assign(self, numbers: list[int]) -> None:
         for number in set(numbers) - self._partitions.keys():
-            offset = self._positions.get(self._key(number), OFFSET_BEGINNING)
+            offset = self._positions.get(str(number), OFFSET_BEGINNING)
             self._partitions[number] = _Partition(offset)
             self._consumer.incremental_assign([self._place(number, offset)])
         self._survey_at = time.monotonic() + SURVEY_S
@@ -170,6 +191,19 @@ class Reader:
             if is_full != part.is_paused:
                 (self._consumer.pause if is_full else self._consumer.resume)([self._place(number)])
                 part.is_paused = is_full
+
+
+def _adopted(positions: Positions, prefix: str, former: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A topic's positions without their prefix, and the changes that move them from its former prefixes."""
+    own: dict[str, Any] = {}
+    moves: dict[str, Any] = {}
+    for each in (prefix, *former):
+        for key in (key for key in positions if key.startswith(each)):
+            name = key.removeprefix(each)
+            own.setdefault(name, positions[key])
+            if each != prefix:
+                moves |= {key: None, prefix + name: own[name]}
+    return own, moves
 
 
 def _size(message: Message) -> int:

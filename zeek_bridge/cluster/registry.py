@@ -12,9 +12,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from zeek_bridge.cluster.coverage import SharedCoverage
 from zeek_bridge.cluster.shared import SharedFolder, StorageError
 from zeek_bridge.errors import UserError
 from zeek_bridge.model.version import KEPT_VERSIONS, Model
+from zeek_bridge.store import labels
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.models import DamagedModel, ModelShelf, read_model, write_model
 
@@ -103,8 +105,9 @@ class Registry:
 
 
 def publish_from(state: Path, location: str) -> int:
-    """Publishes the version that a state had in use when it was last saved."""
+    """Publishes the version that a state had in use when it was last saved, its labels and its allowlist."""
     with StateFolder(state) as folder:
+        SharedCoverage(location).publish(labels.coverage(folder.db))
         if not (version := folder.get("summary", {}).get("model_version")):
             raise UserError(f"the state in {state} has no model yet; `status` says why")
         return Registry(location).publish(ModelShelf(folder).load(version))

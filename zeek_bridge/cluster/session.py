@@ -15,8 +15,9 @@ from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.logs.parse.eve_flows import EveFlowParser
 from zeek_bridge.logs.schema import Batch, Source
-from zeek_bridge.logs.sources import InTurn, conn_logs, eve_logs
+from zeek_bridge.logs.sources import InTurn, conn_logs, eve_flow_logs, eve_logs
 from zeek_bridge.model.version import Model
 from zeek_bridge.service.feed import Feed, Lane
 from zeek_bridge.service.session import Session
@@ -61,7 +62,7 @@ class LinkedSession(Session):
         from zeek_bridge.cluster.sources import Parser, TopicSource
 
         # A file names no sensor. If one side has only files, the other's keys would keep it from matching.
-        is_keyed = all(any(map(is_topic, logs)) for logs in (settings.zeek, settings.eve))
+        is_keyed = all(any(map(is_topic, logs)) for logs in (settings.zeek, settings.eve) if logs)
 
         def opened(
             name: str,
@@ -78,10 +79,13 @@ class LinkedSession(Session):
             return InTurn(sources)
 
         with ExitStack() as undo:
-            flows = opened("zeek", settings.zeek, conn_logs, ConnParser)
-            eve = opened("eve", settings.eve, eve_logs, EveParser)
+            if settings.zeek:
+                flows = opened("zeek", settings.zeek, conn_logs, ConnParser)
+                lane = Lane(flows, opened("eve", settings.eve, eve_logs, EveParser))
+            else:
+                lane = Lane(opened("eve", settings.eve, eve_flow_logs, EveFlowParser), None)
             undo.pop_all()
-        return Feed([Lane(flows, eve)], Observer(), follow=follow)
+        return Feed([lane], Observer(), follow=follow)
 
     def report(self) -> None:
         super().report()

@@ -40,7 +40,7 @@ class SharedFolder:
     def read(self, name: str, most_bytes: int) -> bytes:
         """Raises FileNotFoundError if it is absent, and ValueError if it is too large."""
         with self._trying("read from"), self._storage.open(f"{self._path}/{name}") as file:
-            data = file.read(most_bytes + 1)
+            data: bytes = file.read(most_bytes + 1)
         if len(data) > most_bytes:
             raise ValueError(f"{name} is over {most_bytes:,} bytes long")
         return data

@@ -1,31 +1,43 @@
 """Follows a sensor's logs into Kafka, as blocks of lines that can each be parsed alone.
 
-Positions are saved only once the broker has the messages. So no line is lost, and after a crash or an outage
-no more than the last round is sent again.
+Each line is sent at least once, and a message that is sent again has the same id, by which readers drop it.
 """
 
 import logging
 import signal
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from math import inf
 from typing import NamedTuple
 
+import polars as pl
+
 from zeek_bridge.cluster.kafka import Undelivered, Writer
-from zeek_bridge.cluster.topics import LINES_BYTES, MAX_SENSOR_BYTES, Topic, as_messages, read_properties
+from zeek_bridge.cluster.outbox import Outbox
+from zeek_bridge.cluster.redaction import redacted
+from zeek_bridge.cluster.topics import (
+    LINES_BYTES,
+    MAX_SENSOR_BYTES,
+    MAX_UNCONFIRMED,
+    Topic,
+    as_messages,
+    read_properties,
+)
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.complaints import Complaints
 from zeek_bridge.logs.schema import Positions
-from zeek_bridge.logs.tail.follower import Follower
-from zeek_bridge.logs.tail.recognition import CONN, EVE, Kind
+from zeek_bridge.logs.sources import details_due
+from zeek_bridge.logs.tail.blocks import Block
+from zeek_bridge.logs.tail.follower import Follower, RawBatch
+from zeek_bridge.logs.tail.recognition import EVE, ZEEK, Kind
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
-from zeek_bridge.store.positions import PositionTable
 
 log = logging.getLogger(__name__)
 
-READS_PER_ROUND = 8
+BLOCKS_PER_ROUND = 8
 REST_S = 1  # Lets a quiet log's lines gather into fewer messages.
 
 
@@ -43,7 +55,7 @@ def ship(
     # Alerts go first, so that they are there when their flows are scored.
     for name, kind, patterns, address in (
         ("eve", EVE, settings.eve, eve_to),
-        ("zeek", CONN, settings.zeek, zeek_to),
+        ("zeek", ZEEK, settings.zeek, zeek_to),
     ):
         if bool(patterns) != bool(address):
             raise UserError(f"--{name} and --{name}-to go together: a log, and the topic for it")
@@ -62,40 +74,37 @@ def ship(
     return dict(shipper.counts)
 
 
-class _Conveyor:
-    """Carries one kind of log to one topic."""
+class _Round(NamedTuple):
+    blocks: list[Block]
+    positions: Positions  # After them.
+    counts: Counter[str]
 
-    def __init__(self, route: Route, follower: Follower, writer: Writer, sensor: str) -> None:
-        self.route, self.counts = route, Counter[str]()
-        self._follower, self._writer, self._sensor = follower, writer, sensor
-        self._complaints = Complaints()
 
-    def carry(self) -> Positions | None:
-        """Delivers a round, and returns the positions after it. None if there was nothing new."""
-        positions: dict[str, object] | None = None
-        for _ in range(READS_PER_ROUND):
-            if not (batch := self._follower.read()):
-                break
-            positions = {**(positions or {}), **batch.positions}
-            self.counts.update(bad_lines=batch.bad_lines, gaps=batch.gaps)
-            for block in batch.blocks:
-                for value in as_messages(block):
-                    self._send(value)
-            if not self.is_behind():
-                break
-        self._writer.flush()
-        return positions
+def _rounds(follower: Follower, kind: Kind) -> Iterator[_Round]:
+    """One read of a log, and before it the reads of the other logs that bring those up to its time."""
+    main, until = follower.read(BLOCKS_PER_ROUND, companions=False), inf
+    last = _Round([], {}, Counter())
+    if main and kind is ZEEK:
+        last, flows = _redacted(main)
+        until = details_due(flows)
+    elif main:
+        last = _Round(main.blocks, main.positions, Counter(bad_lines=main.bad_lines, gaps=main.gaps))
+    held = dict(last.positions)
+    while raw := follower.read_companions(BLOCKS_PER_ROUND, until):
+        # A position that the waiting flows have moved must not be stored before they are.
+        held |= {key: value for key, value in raw.positions.items() if key in held}
+        own = {key: value for key, value in raw.positions.items() if key not in held}
+        yield _redacted(raw)[0]._replace(positions=own)
+        if not (main and follower.has_companions(until)):
+            break
+    if main:
+        yield last._replace(positions=held)
 
-    def is_behind(self) -> bool:
-        return self._follower.backlog_bytes() > 0
 
-    def _send(self, value: bytes | None) -> None:
-        if value is None:
-            self.counts.update(bad_lines=1)
-            self._complaints.warn("Skipped a line that is too long for a message", str(self.route.topic))
-            return
-        self._writer.send(self._sensor, value)
-        self.counts.update(messages=1, bytes=len(value))
+def _redacted(raw: RawBatch) -> tuple[_Round, pl.DataFrame]:
+    blocks, parsed = redacted(raw.blocks)
+    counts = Counter(bad_lines=raw.bad_lines + parsed.bad_lines, gaps=raw.gaps)
+    return _Round(blocks, raw.positions, counts), parsed.flows
 
 
 class Shipper:
@@ -103,8 +112,8 @@ class Shipper:
         self, routes: Sequence[Route], sensor: str, properties: Mapping[str, str], folder: StateFolder
     ) -> None:
         self._writers = [(route, Writer(route.topic, properties)) for route in routes]
-        self._sensor, self._folder = sensor, folder
-        self._positions = PositionTable(folder.db)
+        self._sensor, self._outbox = sensor, Outbox(folder)
+        self._complaints = Complaints()
         self._stopping = threading.Event()
         self.counts = Counter(messages=0, bytes=0, bad_lines=0, gaps=0)
 
@@ -118,34 +127,43 @@ class Shipper:
             try:
                 self._ship(follow=True)
             except Undelivered as error:
-                log.error("%s; trying again from the last delivery", error)
+                log.error("%s; trying again", error)
                 self._stopping.wait(REST_S)
         return None
 
     def _ship(self, *, follow: bool) -> None:
         with ExitStack() as opened:
-            conveyors = []
+            followers = []
             for route, writer in self._writers:
-                positions = self._positions.of(route.topic.name)
+                self._deliver(route, writer)
+                positions = self._outbox.positions(route.topic.name)
                 follower = Follower(
                     route.kind, route.patterns, positions, follow=follow, block_bytes=LINES_BYTES
                 )
-                opened.enter_context(closing(follower))
-                conveyors.append(_Conveyor(route, follower, writer, self._sensor))
+                followers.append(opened.enter_context(closing(follower)))
             while not self._stopping.is_set():
-                moved = [self._advance(conveyor) for conveyor in conveyors]
-                if not follow and not any(moved):
+                has_moved = False
+                for (route, writer), follower in zip(self._writers, followers, strict=True):
+                    for round in _rounds(follower, route.kind):
+                        self._queue(route, round)
+                        self._deliver(route, writer)
+                        has_moved = True
+                if not (follow or has_moved):
                     return
-                if follow and not any(conveyor.is_behind() and any(moved) for conveyor in conveyors):
+                if follow and not (has_moved and any(each.backlog_bytes() for each in followers)):
                     self._stopping.wait(REST_S)
 
-    def _advance(self, conveyor: _Conveyor) -> bool:
-        if (positions := conveyor.carry()) is None:
-            return False
-        self._positions.advance(conveyor.route.topic.name, positions)
-        with self._folder.transaction():
-            self._positions.write()
-        self._positions.saved()
-        self.counts.update(conveyor.counts)
-        conveyor.counts.clear()
-        return True
+    def _queue(self, route: Route, round: _Round) -> None:
+        values = [value for block in round.blocks for value in as_messages(block)]
+        if too_long := values.count(None):
+            self._complaints.warn("Skipped a line that is too long for a message", str(route.topic))
+        self._outbox.add(route.kind.name, filter(None, values), route.topic.name, round.positions)
+        self.counts.update(round.counts, bad_lines=too_long)
+
+    def _deliver(self, route: Route, writer: Writer) -> None:
+        while messages := self._outbox.oldest(route.kind.name, MAX_UNCONFIRMED):
+            for id, value in messages.items():
+                writer.send(self._sensor, value, id)
+            writer.flush()
+            self._outbox.remove(messages)
+            self.counts.update(messages=len(messages), bytes=sum(map(len, messages.values())))

@@ -5,12 +5,9 @@ from dataclasses import replace
 from typing import Generic, Protocol
 
 from zeek_bridge.cluster.reader import Reader
-from zeek_bridge.cluster.topics import FOREIGN_KEYS, as_blocks, sensor_name
+from zeek_bridge.cluster.topics import FOREIGN_KEYS, MAX_KEYS, as_blocks, sensor_name
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import MAX_SENSORS
 from zeek_bridge.logs.schema import B_co
-
-MAX_KEYS = 4 * MAX_SENSORS  # Leaves room for sensors that come and go.
 
 
 class Parser(Protocol[B_co]):
@@ -33,6 +30,7 @@ class TopicSource(Generic[B_co]):
         for sensor in by_sensor.keys() - self._parsers.keys():
             self._parsers[sensor] = self._new_parser(sensor)
         batches = [self._parsers[sensor].parse(*as_blocks(values)) for sensor, values in by_sensor.items()]
+        batches = batches or [self._new_parser("").parse(b"")]  # Positions can move without a message.
         return replace(batches[0].concat(batches), positions=messages.positions, gaps=messages.gaps)
 
     def backlog_bytes(self) -> int:

@@ -2,10 +2,12 @@
 
 import logging
 import re
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
+from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -15,13 +17,14 @@ from pyspark.sql import functions as F
 
 from zeek_bridge.cluster.executor import OUTPUT, Task
 from zeek_bridge.cluster.registry import Registry
-from zeek_bridge.cluster.topics import FOREIGN_KEYS, MAX_SENSOR_BYTES, Topic, read_properties
-from zeek_bridge.cluster.trainer import train
+from zeek_bridge.cluster.topics import FOREIGN_KEYS, ID_HEADER, MAX_SENSOR_BYTES, Topic, read_properties
+from zeek_bridge.cluster.trainer import exchange_triage, train
 from zeek_bridge.errors import UserError
 from zeek_bridge.features.observer import MAX_SENSORS
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
+from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.training.method import Map
 
 log = logging.getLogger(__name__)
@@ -33,12 +36,13 @@ ALERTS_LEAD = (
     4  # In a backlog, alerts are read this many times as fast, so that they come before their flows.
 )
 PROBED_MESSAGES = 2 * MAX_SENSORS
+EXCHANGE_EVERY_S = 5
 
 _STATE_STORE = "spark.sql.streaming.stateStore"
 _ROCKSDB = "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider"
 _SETTINGS = {
     "spark.app.name": "zeek-bridge",
-    # A sensor's state is tens of megabytes, which RocksDB keeps off the heap.
+    # A sensor's journal may be some megabytes, which RocksDB keeps off the heap.
     f"{_STATE_STORE}.providerClass": _ROCKSDB,
     f"{_STATE_STORE}.rocksdb.changelogCheckpointing.enabled": "true",
     "spark.sql.streaming.minBatchesToRetain": "3",
@@ -72,7 +76,7 @@ def on_workers(spark: SparkSession) -> Map:
 
 @dataclass(frozen=True)
 class ScoringJob:
-    """Kafka to Kafka, a sensor to a task. Spark's checkpoint holds the offsets and each sensor's state."""
+    """Kafka to Kafka, a sensor to a task. Spark's checkpoint holds the offsets and each sensor's journal."""
 
     settings: Settings
     checkpoint: str
@@ -80,11 +84,23 @@ class ScoringJob:
     batch_messages: int | None = None
     every_s: int = 10
     once: bool = False
+    state: Path | None = None  # That gets the incidents, and gives the labels and the allowlist.
 
     def run(self) -> None:
         start = self.prepare()
-        with spark_session() as spark:
-            start(spark).awaitTermination()
+        if not self.state:
+            with spark_session() as spark:
+                start(spark).awaitTermination()
+            return
+        with StateFolder(self.state, create=True) as folder, spark_session() as spark:
+            exchange_triage(folder, str(self.settings.registry))
+            query, has_ended = start(spark), False
+            while not has_ended:
+                has_ended = query.awaitTermination(EXCHANGE_EVERY_S)
+                try:
+                    exchange_triage(folder, str(self.settings.registry))
+                except (OSError, sqlite3.OperationalError) as error:
+                    log.error("%s; the incidents wait in shared storage", error)
 
     def prepare(self) -> Callable[[SparkSession], Any]:
         """Checks all that can be checked without Spark. The result starts the query."""
@@ -122,16 +138,20 @@ class ScoringJob:
             reading = {"format": "kafka", "subscribe": topic.name, "startingOffsets": "earliest"}
             reading |= options(topic)
             limits.append(self.batch_messages or _fitting_batch(spark.read.load(**reading), topic))
-            most = limits[-1] * (ALERTS_LEAD if is_eve else 1)
+            most = limits[-1] * (ALERTS_LEAD if is_eve and self.settings.zeek else 1)
             streams.append(
-                _messages(spark.readStream.load(**reading, maxOffsetsPerTrigger=most), topic, is_eve)
+                _messages(
+                    spark.readStream.load(**reading, maxOffsetsPerTrigger=most, includeHeaders=True),
+                    topic,
+                    is_eve,
+                )
             )
         spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", max(min(limits) // ARROW_BATCHES, 1))
         trigger = {"availableNow": True} if self.once else {"processingTime": f"{self.every_s} seconds"}
         return (
             reduce(DataFrame.union, streams)
             .groupBy("sensor")
-            .applyInPandasWithState(task.score, OUTPUT, "saved binary", "append", "NoTimeout")
+            .applyInPandasWithState(task.run, OUTPUT, "saved binary", "append", "NoTimeout")
             .writeStream.trigger(**trigger)
             .start(format="kafka", checkpointLocation=self.checkpoint, **options(incidents))
         )
@@ -142,9 +162,10 @@ def _messages(kafka: DataFrame, topic: Topic, is_eve: bool) -> DataFrame:
     return kafka.where(F.col("value").isNotNull()).select(
         (F.coalesce(key, F.lit("")) if topic.sensor is None else F.lit(topic.sensor)).alias("sensor"),
         F.lit(is_eve).alias("is_eve"),
-        F.xxhash64("topic", "partition").alias("partition"),
+        F.xxhash64(F.lit(topic.brokers), "topic", "partition").alias("partition"),
         "offset",
         F.unix_millis("timestamp").alias("sent"),
+        F.get(F.filter("headers", lambda header: header.key == ID_HEADER), 0).value.alias("id"),
         "value",
     )
 

@@ -1,21 +1,28 @@
 """How topics are named and reached, and what their messages hold.
 
 A message's value is whole lines of one log, and its key names the sensor. That covers zeek-kafka and other
-senders of one JSON record a message, as well as the blocks that `ship` sends.
+senders of one JSON record a message, as well as the blocks that `ship` sends. Those also have
+an id in a header, which is the same if they are sent again.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from urllib.parse import unquote
 
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.parse.header import Header
-from zeek_bridge.logs.tail.blocks import BLOCK_BYTES, Block
+from zeek_bridge.logs.tail.blocks import Block
 
 MAX_SENSOR_BYTES = 255
+MAX_KEYS = 256  # In a topic that one machine reads. It leaves room for sensors that come and go.
 LINES_BYTES = 900_000  # In a message. With a header, that is within the million that brokers take by default.
+ID_HEADER = "zeek-bridge-id"
+MAX_UNCONFIRMED = 16  # Messages that a shipper may have to send again.
+KEPT_IDS = 4 * MAX_UNCONFIRMED  # For each sensor, which may have a few shippers.
 FOREIGN_KEYS = "the keys in topic {} are too many to be sensors' names; end its address with ?sensor=NAME"
 
 _ADDRESS = re.compile(
@@ -63,16 +70,31 @@ def as_messages(block: Block, most: int = LINES_BYTES) -> Iterator[bytes | None]
         start = end or lines.find(b"\n", start) + 1 or len(lines)
 
 
-def as_blocks(values: Iterable[bytes]) -> Iterator[bytes]:
-    """Joins one sensor's messages into blocks of the size that the parsers read best."""
-    lines, size = [], 0
-    for value in values:
-        lines.append(value if value.endswith(b"\n") else value + b"\n")
-        if (size := size + len(value)) >= BLOCK_BYTES:
-            yield b"".join(lines)
-            lines, size = [], 0
-    if lines:
-        yield b"".join(lines)
+def as_blocks(values: Iterable[bytes]) -> list[bytes]:
+    """One sensor's messages for a parser. Records are joined; a block with a header is not worth copying."""
+    blocks: list[bytes] = []
+    for has_header, run in groupby(values, key=lambda value: value.startswith(b"#separator")):
+        lines = [value if value.endswith(b"\n") else value + b"\n" for value in run]
+        blocks += lines if has_header else [b"".join(lines)]
+    return blocks
+
+
+class RecentIds:
+    """The ids of one sensor's latest messages in one topic.
+
+    A highest number would not do: after a time-out, a message can arrive behind a later one.
+    """
+
+    def __init__(self, ids: Iterable[str] = ()) -> None:
+        self.ids = deque(ids, KEPT_IDS)
+
+    def admit(self, id: bytes | None) -> bool:
+        """False for a repeat."""
+        if not id:
+            return True
+        if is_new := (text := id[:16].hex()) not in self.ids:
+            self.ids.append(text)
+        return is_new
 
 
 def read_properties(file: Path | None) -> dict[str, str]:

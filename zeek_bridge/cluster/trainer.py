@@ -9,25 +9,38 @@ from typing import Any
 
 import polars as pl
 
-from zeek_bridge.cluster.evidence_batches import MAX_PARCELS, Depot
+from zeek_bridge.cluster.batch_folder import MAX_BATCHES, BatchFolder
+from zeek_bridge.cluster.coverage import SharedCoverage
+from zeek_bridge.cluster.evidence_batches import EvidenceBatch
+from zeek_bridge.cluster.incident_batches import take_incidents
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.evidence.tables import as_hits
 from zeek_bridge.labels.matching import match_sample
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.pipeline.records import NewEvidence
 from zeek_bridge.service.session import Session
+from zeek_bridge.store import labels
+from zeek_bridge.store.folder import StateFolder
 
-SOURCE = "parcels"  # The names of those taken are positions, which commit with the evidence.
+# The names of the batches that were taken are positions, which commit with the evidence. Format 1 chose this.
+SOURCE = "parcels"
+
+
+def exchange_triage(folder: StateFolder, location: str) -> None:
+    """The analysts' labels and the allowlist go to the scorers, and the scorers' incidents to the state."""
+    SharedCoverage(location).publish(labels.coverage(folder.db))
+    take_incidents(folder, location)
 
 
 def train(session: Session, location: str, *, afresh: bool = False) -> dict[str, Any]:
     engine, trainer = session.engine, session.engine.trainer
-    depot, registry = Depot(location), Registry(location)
-    taken, names = session.positions.of(SOURCE), depot.names()
+    exchange_triage(session.folder, location)
+    batches, registry = BatchFolder(location, EvidenceBatch.FOLDER), Registry(location)
+    taken, names = session.positions.of(SOURCE), batches.names()
     new = [name for name in names if name not in taken]
-    _take_in(engine, depot, new)
-    # A scorer that repeats a batch leaves its parcel again, so names are remembered after their files.
-    session.positions.advance(SOURCE, dict.fromkeys(sorted(taken)[:-MAX_PARCELS]) | dict.fromkeys(new, True))
+    _take_in(engine, batches, new)
+    # A scorer that repeats its work leaves the same batch again, so names are remembered after their files.
+    session.positions.advance(SOURCE, dict.fromkeys(sorted(taken)[:-MAX_BATCHES]) | dict.fromkeys(new, True))
 
     update = None
     if afresh or not trainer.is_rolled_back():  # This runs on a timer, so a rollback holds.
@@ -37,20 +50,20 @@ def train(session: Session, location: str, *, afresh: bool = False) -> dict[str,
 
     published = registry.publish(model) if (model := trainer.model()) else None
     for name in names:
-        depot.remove(name)
+        batches.remove(name)
     return {"parcels": len(new), "published": published, "update": update and asdict(update)}
 
 
-def _take_in(engine: Engine, depot: Depot, names: list[str]) -> None:
-    trainer, periods, waiting = engine.trainer, [], {}
-    for batch in map(depot.fetch, names):
-        if batch is None:
-            engine.counts.update(files_damaged=1)
-            continue
-        trainer.add(NewEvidence([batch.sample], [batch.hits]))
+def _take_in(engine: Engine, batches: BatchFolder, names: list[str]) -> None:
+    trainer, periods, waiting, ordinary = engine.trainer, [], {}, {}
+    for batch in filter(None, (batches.read(name, EvidenceBatch.unpack) for name in names)):
+        trainer.add(NewEvidence([batch.sample], [batch.hits], batch.channels))
+        ordinary[batch.period.sensor] = batch.ordinary
         engine.counts.update(batch.counts)
         periods.append(batch.period)
         waiting[batch.period.sensor] = batch.waiting
+    engine.counts.update(files_damaged=batches.damaged)
+    trainer.add(NewEvidence(ordinary=[signs for own in ordinary.values() for signs in own]))
     if waiting:
         late, _ = match_sample(pl.concat(waiting.values(), rechunk=True), trainer.sample())
         if len(late):

@@ -120,7 +120,7 @@ def _first_day(traffic: Traffic) -> Iterator[Step]:
         rows = slice(count := int(np.argmax(np.append(step.times >= end, True))))
         if count:
             truth = step.truth[rows].with_columns(scored=pl.lit(1, pl.Int8))
-            yield Step(step.flows[rows], step.times[rows], truth, step.eve)
+            yield step._replace(flows=step.flows[rows], times=step.times[rows], truth=truth)
         if count < len(step.times):
             return
 

@@ -21,20 +21,22 @@ from zeek_bridge.evaluation.labelled import (
 from zeek_bridge.evaluation.teacher import Drawing, Teacher
 from zeek_bridge.evaluation.traffic import Chunk, World
 from zeek_bridge.evaluation.truth import read_truth
+from zeek_bridge.features.addresses import Network
 from zeek_bridge.features.observer import Observations, Observer
-from zeek_bridge.logs.schema import ACTIVITY, ALERTS, EveBatch, Source
+from zeek_bridge.logs.schema import ACTIVITY, ALERTS, Details, EveBatch, Source
 from zeek_bridge.logs.sources import conn_logs, eve_logs
 from zeek_bridge.service.match import match_logs
 from zeek_bridge.settings import Settings
 
 
 class Step(NamedTuple):
-    """A batch of flows, and the EVE records to be given before it."""
+    """A batch of flows, and the EVE records and details to be given before it."""
 
     flows: Observations
     times: np.ndarray  # The logs' clock at each flow's arrival.
     truth: pl.DataFrame  # Row for row with the flows.
     eve: EveBatch
+    details: Sequence[Details] = ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Traffic:
 
 
 def from_logs(settings: Settings, truth_file: Path) -> Traffic:
-    """The settings' conn and EVE logs, and a truth file."""
+    """The settings' Zeek and EVE logs, and a truth file."""
     truth, notes = read_truth(truth_file), list[str]()
 
     def chunks() -> Iterator[Chunk]:
@@ -89,21 +91,22 @@ def from_logs(settings: Settings, truth_file: Path) -> Traffic:
             events = _EveReader(eve)
             while batch := zeek.read():
                 flows, bad_lines = batch.flows, bad_lines + batch.bad_lines
-                if flows.is_empty():
-                    continue
                 places, rows = truth.places(flows["uid"]), truth.of(flows["uid"])
                 seen[places.drop_nulls().to_numpy()], unlisted = True, unlisted + places.null_count()
                 if alerted is not None:
                     rows = rows.with_columns(alerted=pl.col("uid").is_in(alerted).cast(pl.Int8))
                 latest = flows.select((pl.col("ts") + pl.col("duration").fill_null(0)).max()).item()
-                yield Chunk(flows, rows, *events.until(latest))
+                alerts, activity = events.until(latest or -np.inf)
+                yield Chunk(flows, rows, pl.concat([alerts, batch.alerts]), activity, batch.details)
         if not seen.any():
             raise UserError(f"no uid of the truth file {truth_file} is in the conn logs")
         _note(notes, np.count_nonzero(~seen), "flows of the truth file are not in the logs, and are left out")
         _note(notes, unlisted, "flows are not in the truth file, and are not scored")
         _note(notes, bad_lines + events.bad_lines, "bad lines were skipped")
 
-    return Traffic(truth_file.resolve().parent.name, _observed(chunks()), notes, len(truth))
+    return Traffic(
+        truth_file.resolve().parent.name, _observed(chunks(), settings.local_nets), notes, len(truth)
+    )
 
 
 def from_labelled_logs(patterns: Sequence[str]) -> Traffic:
@@ -129,14 +132,14 @@ def from_world(name: str, world: World, flows: int | None = None) -> Traffic:
     return Traffic(name, _observed(world), ["The traffic and its alerts are generated."], flows)
 
 
-def _observed(chunks: Iterable[Chunk]) -> Iterator[Step]:
-    observer, clock, unsent = Observer(), Clock(), list[Chunk]()
+def _observed(chunks: Iterable[Chunk], local_nets: Sequence[Network] = ()) -> Iterator[Step]:
+    observer, clock, unsent = Observer(local_nets), Clock(), list[Chunk]()
     for chunk in chunks:
         unsent.append(chunk)
         for flows in observer.observe_all(chunk.flows):  # One sensor, so one part or none.
             eve = EveBatch(pl.concat(c.alerts for c in unsent), pl.concat(c.activity for c in unsent))
-            unsent = []
-            yield Step(flows, clock.advance(flows.end), chunk.truth, eve)
+            details, unsent = [c.details for c in unsent], []
+            yield Step(flows, clock.advance(flows.end), chunk.truth, eve, details)
 
 
 def _without_alerts(batches: Iterable[Labelled], notes: list[str]) -> Iterator[Chunk]:

@@ -217,7 +217,7 @@ class _WithDetails(_Parsed[FlowBatch]):
     def read(self) -> FlowBatch | None:
         if not (batch := self._waiting):
             batch = super().read()
-            self._until = _latest_end(batch.flows) + DETAILS_AHEAD_S if batch else inf
+            self._until = details_due(batch.flows) if batch else inf
         self._waiting = None
         if not (raw := self._follower.read_companions(DETAIL_BLOCKS, self._until)):
             return batch
@@ -235,7 +235,7 @@ class _WithDetails(_Parsed[FlowBatch]):
         )
 
 
-def _latest_end(flows: pl.DataFrame) -> float:
-    """A few absurd times do not count, or they would have every detail read at once."""
+def details_due(flows: pl.DataFrame) -> float:
+    """The time up to which details must come before these FLOWS. A few absurd times do not count."""
     ends = (flows["ts"] + flows["duration"].fill_null(0)).top_k(_OUTLIERS + 1).sort().to_list()
-    return max((end for end in ends if end <= ends[0] + _DAY_S), default=-inf)
+    return max((end for end in ends if end <= ends[0] + _DAY_S), default=-inf) + DETAILS_AHEAD_S

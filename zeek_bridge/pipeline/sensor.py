@@ -218,6 +218,11 @@ class Sensor:
         """As WAITING."""
         return self._matcher.waiting()
 
+    def add_waiting_alerts(self, alerts: pl.DataFrame) -> None:
+        """Takes WAITING alerts that have been counted and judged before."""
+        self._matcher.add_alerts(alerts)
+        self._admit_eve()
+
     def drop_alerts(self, condition: pl.Expr) -> None:
         """Keeps some WAITING alerts from ever becoming labels."""
         self._matcher.drop(condition)

@@ -46,6 +46,15 @@ def rekeyed(alerts: pl.DataFrame, flows: list[pl.DataFrame], default_sensor: str
     )
 
 
+def old_keys(flows: pl.DataFrame) -> Keys:
+    """The keys that format 1 gave to the connections of FLOWS."""
+    client, server = (
+        _folded(_spread(flows[f"{end}_h"]) ^ flows[f"{end}_p"].to_numpy(), _FOLD) for end in ("orig", "resp")
+    )
+    sums = client + server + flows["sensor"].hash().to_numpy()
+    return _folded(sums * np.uint64(_SPREAD) ^ flows["proto"].to_numpy(), _FOLD)
+
+
 def _endpoints(keys: Keys, known: pl.DataFrame) -> list[dict[str, object]]:
     servers, clients = known.drop("orig_h").unique(), known["orig_h"].unique()
     ports, protocols = (servers[name].to_numpy().astype(np.uint64) for name in ("resp_p", "proto"))
