@@ -62,3 +62,10 @@ def test_an_old_archives_incidents_are_stored_and_never_sent(desk):
 def test_a_clock_that_jumps_back_leaves_nothing_waiting(desk):
     desk.wait(30 * DAY).find(finding(30 * DAY), finding(30 * DAY + 1, resp_h="192.0.2.9"))
     assert desk.wait(0).told("dest_ip") == ["198.51.100.7", "192.0.2.9"]
+
+
+def test_a_finding_on_verdicts_that_were_sent_is_news_only_if_it_brings_a_name(desk):
+    desk.add([flow(0), flow(0, OTHER_LOCAL)]).publish().find(
+        finding(1), finding(1, OTHER_LOCAL, name="a.example")
+    )
+    assert desk.wait(HOUR).sent() == [LOCAL, OTHER_LOCAL, OTHER_LOCAL]

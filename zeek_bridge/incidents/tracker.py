@@ -269,8 +269,8 @@ class Tracker:
             named.counted, named.signatures = bare.counted, bare.signatures | named.signatures
             self._changed[incident.id] = incident
             return None
-        # The event that has gone out could say nothing of names, so one more is worth sending.
-        bare.sent &= any(each.finding for each in incident.destinations)
+        if named.name and not any(each.name for each in incident.destinations):
+            bare.sent = False  # The events so far have had only addresses.
         bare.finding = named.finding
         incident.scan = scan_of(incident)
         return incident, bare
