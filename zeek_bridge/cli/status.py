@@ -165,7 +165,7 @@ def _model(status: Status) -> str:
 
 
 def _incidents(counts: dict[str, int]) -> str:
-    template = "{incidents:,} ({model_only:,} by the model alone): {sent:,} sent, {held:,} over the budget"
+    template = "{incidents:,} ({model_only:,} by the model alone): {sent:,} sent, {held:,} not"
     others = ((counts["dismissed"], "dismissed"), (counts["not_kept"], "only counted"))
     return template.format_map(counts) + "".join(f"; {count:,} more {how}" for count, how in others if count)
 
