@@ -78,6 +78,8 @@ def test_a_known_attack_reaches_further_for_flows_from_outside():
     model = learned(evidence_of(BROWSING, crowd(ping, strangers, hit=1))).model
     assert judged(model, ping | {"orig_bytes": 18, "resp_bytes": 18}, "192.0.2.1") == ("attack", "votes")
     assert judged(model, ping)[0] != "attack"
+    visit = ping | {"orig_bytes": 18, "resp_bytes": 18, "service": "http"}
+    assert judged(model, visit, "192.0.2.1") == ("rejected", "novelty")
 
 
 def test_alerts_that_are_not_relevant_still_give_a_model_of_what_is_normal():

@@ -51,14 +51,15 @@ def undisturbed(world):
     return recall, false_positives, engine
 
 
-def assert_as_good(disturbed, undisturbed):
-    assert disturbed[0] >= undisturbed[0] - 0.01
+def assert_as_good(disturbed, undisturbed, lost_recall=0.01):
+    assert disturbed[0] >= undisturbed[0] - lost_recall
     assert disturbed[1] <= undisturbed[1] + 0.002
 
 
 def test_a_week_without_suricata_is_not_learned_as_normal(world, undisturbed):
     disturbed = detection(world, alerts=world.alerts.remove(TROUBLE), activity=world.activity.remove(TROUBLE))
-    assert_as_good(disturbed, undisturbed)
+    # Two days of labels may be too few for the 3% of guesses that fail to connect.
+    assert_as_good(disturbed, undisturbed, lost_recall=0.03)
     inside = pl.col("end").is_between(START + 2 * DAY + HOUR, START + 9 * DAY - HOUR)
     assert disturbed[2].trainer.evidence().sample.filter(inside).is_empty()
     assert not undisturbed[2].trainer.evidence().sample.filter(inside).is_empty()

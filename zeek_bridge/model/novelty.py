@@ -15,7 +15,7 @@ from zeek_bridge.model.trees import TreeSum, is_array
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
 BEHAVIOUR_CELLS = 1 << 16
-_LOCAL_ORIG, _LOCAL_RESP = INDEX["local_orig"], INDEX["local_resp"]
+_LOCAL_ORIG, _LOCAL_RESP, _HTTP, _TLS = (INDEX[name] for name in ("local_orig", "local_resp", "http", "tls"))
 
 
 def behaviour_cells(behaviours: Keys) -> NDArray[np.int64]:
@@ -31,7 +31,7 @@ class NoveltyCheck:
 
     known_attacks: Codes
     radii: NDArray[np.int32]
-    inbound_radii: NDArray[np.int32]  # For flows from outside.
+    inbound_radii: NDArray[np.int32]  # For flows from outside, other than web visits.
     familiar: NDArray[np.bool_]  # By behaviour cell.
 
     def apply(self, judgement: Judgement) -> None:
@@ -79,7 +79,8 @@ def _reject_novel(
     verdicts, _, novel = scores
     for i in range(len(codes)):
         if verdicts[i] == ATTACK:
-            inbound = np.int64(codes[i, _LOCAL_ORIG] < codes[i, _LOCAL_RESP])
+            is_web = codes[i, _HTTP] > 0 or codes[i, _TLS] > 0
+            inbound = np.int64(codes[i, _LOCAL_ORIG] < codes[i, _LOCAL_RESP] and not is_web)
             novel[i] = first_near(codes, i, known_attacks, radii[inbound], 0, len(known_attacks)) < 0
         else:
             novel[i] = not familiar[cells[i]]
