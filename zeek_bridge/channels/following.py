@@ -241,8 +241,13 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
     channel.flows += 1
     channel.sent, channel.received = channel.sent + flows.sent[i], channel.received + flows.received[i]
     channel.last_seen = max(channel.last_seen, flows.end[i])
-    _note_start(channel, flows.start[i])
-    channel.signs |= BIT.long_lived * (flow.resp_bytes > 0 and flows.end[i] - flows.start[i] > LONG_LIVED_S)
+    # Zeek ends a connection that falls idle, so one with keep-alives is logged in regular pieces.
+    is_piece = flow.tcp > 0 and not flow.orig_syn and flows.host_port[i] == channel.host_port
+    channel.host_port = flows.host_port[i]
+    if not is_piece:
+        _note_start(channel, flows.start[i])
+    lasted_s = flows.end[i] - (channel.last_start if is_piece else flows.start[i])
+    channel.signs |= BIT.long_lived * (flow.resp_bytes > 0 and lasted_s > LONG_LIVED_S)
     if not (flows.shown[i] or channel.flows <= STUDIED_FLOWS):
         return
     port, has_payload = channel.port, flow.orig_bytes > 0 and flow.resp_bytes > 0

@@ -29,6 +29,7 @@ FADE_PER_HOUR = 0.5 ** (1 / (14 * 24))
 PRIOR_CHANNELS = 500.0  # Until a site has had about this many, no sign is known to be common.
 SPRAY_ADDRESSES, SHOWN_OF_SPRAY = 40, 3
 REGULAR_GAPS, PERSISTENT_GAPS, REGULAR_VARIANCE = 7, 30, 0.3
+PERSISTENT_S = 8 * HOUR_S
 FLAGGED_FLOWS = 3
 MAX_LESSONS_PER_TRAIT = 16
 MAX_POPULAR_HOSTS = 24
@@ -140,6 +141,7 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
         note.prior += _prior(memory, judge, BIT.alerted)
 
     habits, note.has_vote = _prior(memory, judge, signs & HABITS), _vote(judge, signs)
+    habits *= parameters.service_habit_share if signs & BIT.service_name else 1.0
     note.lesson, note.likeness = likeness(judge, channel.traits, note.rarity)
     score = note.prior + parameters.habit_share * habits
     score += (
@@ -233,6 +235,7 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
         )
     vouchers = others(destination.vouchers, channel.host)
     is_regular = _is_regular(channel)
+    lasted_s = channel.last_start - channel.first_seen
     neighbours = find(memory.traits, channel.network).destinations
     age_s = now - destination.since
     came_early = destination.since < host.since + DAY_S
@@ -240,7 +243,7 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
     signs = (
         channel.signs
         | BIT.regular * is_regular
-        | BIT.persistent * (is_regular and channel.gaps >= PERSISTENT_GAPS)
+        | BIT.persistent * (is_regular and (channel.gaps >= PERSISTENT_GAPS or lasted_s > PERSISTENT_S))
         | BIT.upload * (channel.sent > max(2 * channel.received, 5000) and channel.received > 0)
         | BIT.new_network * (channel.network != 0 and not others(neighbours, channel.destination))
         | BIT.rare_port * (channel.received > 0 and _shown_by(memory, parameters, channel, PORT) <= rare)
@@ -253,6 +256,8 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
         | BIT.alerted * destination.is_hostile
         | BIT.flagged * (channel.flagged >= FLAGGED_FLOWS)
     )
+    if is_old:  # Both say that the channel has been there from the start.
+        signs &= ~BIT.new_host
     if channel.is_referred:
         signs &= ~BIT.unreferred
     if channel.records:

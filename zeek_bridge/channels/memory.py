@@ -80,6 +80,7 @@ CHANNEL = _entry(
     ("is_taught", np.bool_),  # Its lesson has gone out.
     ("is_alerted", np.bool_),  # Or else it teaches for having been near an alert.
     ("burst_rank", np.uint16),
+    ("host_port", np.uint16),  # Of its latest flow.
 )
 QUEUED = np.dtype([("channel", _KEY), ("at", _TIME)])
 SITE = np.dtype(

@@ -15,6 +15,7 @@ from zeek_bridge.kernels import njit
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
 _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com", "*.ck", "!www.ck".
+_HOSTED = 8  # A provider's suffix, such as "cloudfront.net". Its customers' names are often machine-made.
 _RULE = np.dtype([("key", np.uint64), ("says", np.uint64)])
 _RULE_SLOTS = 1 << 15
 _PRIME = np.uint64(0x100000001B3)
@@ -58,9 +59,15 @@ def _joined(texts: pl.Series) -> tuple[Text, Offsets]:
 
 @cache
 def _rules() -> np.ndarray:
-    lines = Path(PSLFILE).read_text(encoding="utf-8").splitlines()
-    rules = [line if line.isascii() else _as_logged(line) for line in lines if line and line[0] != "/"]
-    says = np.array([{"*": _WILDCARD, "!": _EXCEPTION}.get(rule[0], _SUFFIX) for rule in rules], np.uint64)
+    public, _, hosted = Path(PSLFILE).read_text(encoding="utf-8").partition("===BEGIN PRIVATE DOMAINS===")
+    kinds = {
+        line if line.isascii() else _as_logged(line): {"*": _WILDCARD, "!": _EXCEPTION}.get(line[0], _SUFFIX)
+        | more
+        for section, more in ((public, 0), (hosted, _HOSTED))
+        for line in section.splitlines()
+        if line and line[0] != "/"
+    }
+    rules, says = list(kinds), np.array(list(kinds.values()), np.uint64)
     return _rule_table(*_joined(pl.Series(rules).str.strip_chars_start("*.!")), says)
 
 
@@ -104,6 +111,7 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
         if end == first or _ZERO <= text[end - 1] <= _NINE:  # No top-level domain ends in a digit.
             continue
         key, suffix, wants_label, is_wild = _PRIME, np.uint64(0), False, True  # Any last label is a suffix.
+        is_hosted = False
         for at in range(end - 1, first - 2, -1):
             if at < first or text[at] == _DOT:
                 says = rules[_rule_slot(rules, key)].says
@@ -111,7 +119,7 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
                     suffix, wants_label, keys[row] = key, True, 0
                 elif wants_label or says & _EXCEPTION:
                     keys[row], starts[row], wants_label = mix(key, 0) | np.uint64(1), at + 1 - first, False
-                is_wild = says & _WILDCARD != 0
+                is_wild, is_hosted = says & _WILDCARD != 0, is_hosted or says & _HOSTED != 0
             if at >= first:
                 key = _extended(key, text[at])
         if keys[row]:
@@ -119,7 +127,7 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
             for at in range(min(starts[row], 7)):
                 label = label << 8 | text[first + at]
             is_service = label != 0 and label not in _USUAL_LABELS
-            is_random = _looks_random(text[first + starts[row] : end])
+            is_random = not is_hosted and _looks_random(text[first + starts[row] : end])
             suffixes[row], signs[row] = (
                 mix(suffix, 0),
                 BIT.service_name * is_service | BIT.random_name * is_random,

@@ -26,6 +26,7 @@ class Parameters(NamedTuple):
 
     # The members.
     habit_share: float = 0.25  # Of the weight of a habit that counts towards an incident.
+    service_habit_share: float = 0.5  # And that counts at all for a named service, since most of them poll.
     likeness_weight: float = 3.5  # Of a trait that only the channel and a lesson show.
     half_destinations: float = 3.0  # This many other destinations with the trait halve that.
     chance_per_doubling: float = 0.12  # Of the lessons beyond a few, in likeness that luck explains.

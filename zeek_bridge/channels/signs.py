@@ -39,7 +39,7 @@ SIGNS = (
     Sign("upload", 1.0, "it sends far more than it receives"),
     Sign("spray", 6.0, "the host tried many new addresses on this port at once, with no answer"),
     Sign("regular", 3.5, "it recurs at a steady interval"),
-    Sign("persistent", 1.5, "it has kept that up for long"),
+    Sign("persistent", 2.5, "it has kept that up for long"),
     Sign("long_lived", 1.5, "a connection stayed open for over an hour"),
     Sign("upkeep", -4.0, "it only keeps time or resolves names"),
     # From what the site has seen.
