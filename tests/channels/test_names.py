@@ -47,6 +47,7 @@ def test_any_text_is_read_within_its_bounds():
         ("updates.example.com", ["service_name"]),
         ("k3j4h5.example", ["random_name"]),
         ("xkcdqrt.example", ["random_name"]),
+        ("k3j4h5.cloudfront.net", []),
         ("route66.example", []),
     ],
 )

@@ -78,7 +78,7 @@ class Office:
             "version": "TLSv13",
             "cipher": "TLS_AES_128_GCM_SHA256",
             "server_name": name,
-            "established": True,
+            "resumed": False,
         }
         sizes = sizes or (self.draw.randint(700, 4000), self.draw.randint(4000, 400_000))
         return self.connect(at, host, self.address(name), port, "ssl", sizes, lasts=lasts, ssl=ssl)

@@ -31,7 +31,7 @@ def site(tmp_path_factory):
     (server, uid), (early, _), (late, _) = (
         office.implant(host, at) for host, at in ((KNOWN, DAY), (EARLY, 30), (LATE, DAY + 20 * HOUR))
     )
-    office.https(DAY + 5 * HOUR, SAME_SERVER, server)
+    office.https(5 * HOUR, SAME_SERVER, server)
     [hit] = (row for row in office.rows["conn"] if row["uid"] == uid)
     alert = {"signature_id": SIGNATURE, "signature": "SIM MALWARE Finch Checkin", "severity": 1}
     event = {"timestamp": stamp(DAY + 0.1), "event_type": "alert", "proto": "TCP"}
@@ -94,8 +94,8 @@ def test_a_period_keeps_what_was_active_in_it_wherever_the_example_lies(site, st
         return set(close(stranger.told("hunt", "--like", site.uid, "--zeek", site.zeek, *period)))
 
     assert hosts("--until", stamp(HOUR)) == {EARLY}
-    assert hosts("--since", stamp(500), "--until", stamp(DAY + 6 * HOUR)) == {EARLY, SAME_SERVER}
-    assert hosts("--since", stamp(DAY + 6 * HOUR)) == {LATE}
+    assert hosts("--since", stamp(500), "--until", stamp(DAY)) == {EARLY, SAME_SERVER}
+    assert hosts("--since", stamp(DAY + HOUR)) == {LATE}
 
 
 def test_every_host_of_an_outbreak_is_found_however_many_use_the_server(tmp_path, stranger):

@@ -135,7 +135,9 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     signs = _signs(memory, parameters, channel.key, now)
     note.prior = _prior(memory, judge, signs & ~HABITS)
     _take_label(memory, parameters, channel.key, note.prior, now)
-    note.is_credible = _is_credible(parameters, channel, signs, note.prior)
+    # One other host that uses the destination may be an earlier victim, so it casts no doubt on an alert.
+    doubt = 0.0 if signs & BIT.widespread else _prior(memory, judge, signs & BIT.shared)
+    note.is_credible = _is_credible(parameters, channel, signs, note.prior - doubt)
     if channel.is_alerted and note.is_credible and not (channel.is_taught or destination.is_hostile):
         destination.is_hostile, signs = True, signs | BIT.alerted
         note.prior += _prior(memory, judge, BIT.alerted)
