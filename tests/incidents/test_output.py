@@ -10,7 +10,9 @@ from tests.incidents.desk import LOCAL, MIDNIGHT, finding, flow
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents import output
 from zeek_bridge.incidents.events import community_id
+from zeek_bridge.labels.hostile import ADDRESS_ID, NAME_ID
 from zeek_bridge.logs.parse.eve import OWN_SIGNATURE_IDS
+from zeek_bridge.logs.schema import FIRST_INTEL_ID
 from zeek_bridge.settings import Settings
 
 HOSTILE = "x\n<13>forged\x1b[2J\u009b\u2028"
@@ -44,6 +46,14 @@ def test_a_findings_event_has_eves_own_fields_and_says_what_it_looks_like(desk):
     told = event["zeek_bridge"]
     assert told["looks_like"] == "like Alpha, which Suricata saw on 10.0.0.7 on 7 January"
     assert (told["reasons"], told["destinations"][0]["request"]) == (["no referrer"], "POST a.example/x.php")
+
+
+@pytest.mark.parametrize(
+    ("id", "by_list"), [(ADDRESS_ID, True), (NAME_ID, True), (FIRST_INTEL_ID, True), (7, False)]
+)
+def test_a_lists_hit_is_not_credited_to_suricata(desk, id, by_list):
+    (said,) = desk.add([flow(0)]).alert(flow(0), id).told("looks_like")
+    assert ("a list of indicators" in said, "Suricata" in said) == (by_list, not by_list)
 
 
 def test_icmp_has_a_type_and_a_code_in_place_of_ports(desk):

@@ -165,8 +165,13 @@ def _normal(feature: dict[str, Any]) -> str:
 
 
 def _alert_rows(alerts: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
-    said = [f"also alerted: {_signature(each)}" for each in alerts] or ["no alert that teaches"]
-    return [("", "Suricata" * (not place), text) for place, text in enumerate(said)]
+    rows = [
+        ("", "Listed", each["signature"] or "")
+        if wording.is_from_list(each["signature_id"])
+        else ("", "Suricata", f"also alerted: {_signature(each)}")
+        for each in alerts
+    ]
+    return rows or [("", "Suricata", "no alert that teaches")]
 
 
 def _signature(alert: dict[str, Any]) -> str:

@@ -38,26 +38,19 @@ def resemblance(incident: Incident, shown: Destination | None = None) -> str | N
     """Such as "like Alpha, which Suricata saw on 10.0.0.7 on 3 March". The best founded one is chosen."""
     told = []
     for each in [shown, *incident.ranked] if shown else incident.ranked:
-        told += [
-            (text, f"{_called(text)}, which Suricata saw on this host")
-            for text in each.signatures.values()
-            if text
-        ]
+        told += _own_alerts(each.signatures)
         for earlier in each.finding.alerts if each.finding else ():
-            told.append(
-                (
-                    earlier.signature,
-                    f"the server of {_called(earlier.signature)}, {_sighting(earlier.host, earlier.ts)}",
-                )
-            )
+            sighting = _sighting(earlier.signature_id, earlier.host, earlier.ts)
+            told.append((earlier.signature, f"the server of {_called(earlier.signature)}, {sighting}"))
         if each.finding and (like := each.finding.like):
             told.append((like.signature, likeness(like)))
-    told += [
-        (text, f"{_called(text)}, which Suricata saw on this host")
-        for text in incident.other_signatures.values()
-        if text
-    ]
+    told += _own_alerts(incident.other_signatures)
     return max(told, key=lambda pair: bool(family_names(pair[0])), default=("", None))[1]
+
+
+def is_from_list(signature_id: int) -> bool:
+    """Whether it stands for a hit of Zeek's intel framework or of a re-scan's list, and no rule."""
+    return signature_id >= 1 << 32 or signature_id in (1_989_998, 1_989_999)
 
 
 def likeness(like: Likeness) -> str:
@@ -65,7 +58,7 @@ def likeness(like: Likeness) -> str:
         return f"like what an analyst confirmed on {like.host} on {_day(like.seen_at)}"
     if like.host is None:
         return f"like {_called(like.signature)}, as taught from the capture {like.capture}"
-    return f"like {_called(like.signature)}, {_sighting(like.host, like.seen_at)}"
+    return f"like {_called(like.signature)}, {_sighting(like.signature_id, like.host, like.seen_at)}"
 
 
 def side_by_side(finding: Finding) -> list[tuple[str, str, str]]:
@@ -117,6 +110,8 @@ def standing(incident: Incident) -> str:
         return f"labelled {incident.label}"
     if incident.covered:
         return f"allowed by entry {incident.allowed_by}" if incident.allowed_by else "covered by a label"
+    if incident.by_rescan:
+        return "found by a re-scan"
     return "not sent" if incident.sent_at is None else "sent"
 
 
@@ -155,8 +150,15 @@ def _called(message: str) -> str:
     return "/".join(family_names(message)) or f'"{message}"'
 
 
-def _sighting(host: str, at: float) -> str:
-    return f"which Suricata saw on {host} on {_day(at)}"
+def _own_alerts(signatures: dict[int, str]) -> list[tuple[str, str]]:
+    return [
+        (text, f"{_called(text)}, {_sighting(id, 'this host')}") for id, text in signatures.items() if text
+    ]
+
+
+def _sighting(signature_id: int, host: str, at: float | None = None) -> str:
+    witness = "a list of indicators matched" if is_from_list(signature_id) else "Suricata saw"
+    return f"which {witness} on {host}" + ("" if at is None else f" on {_day(at)}")
 
 
 def _day(at: float) -> str:
