@@ -1,6 +1,7 @@
 """Every release must open the states of all released formats, which scripts/make-state-fixture stored."""
 
 import fcntl
+import hashlib
 import json
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import polars as pl
 import pytest
 
 from tests.features.rows import flow_rows
+from tests.programs import require_modules
 from tests.service.processes import status_of
 from tests.service.worlds import replayed
 from tests.store.contents import FIXTURES, contents
@@ -144,3 +146,16 @@ def test_a_table_from_a_release_with_other_features_is_read_by_name(tmp_path, mo
     expected[:, [INDEX["fan_in"], INDEX["duration"]]] = [[1, 3], [4, 6]]
     for rows in (parts.decoded(path.suffix, path.read_bytes()), parts.scanned(path).collect()):
         np.testing.assert_array_equal(rows["features"].to_numpy(), expected, strict=True)
+
+
+def test_a_registry_of_format_1_serves_its_model(tmp_path):
+    require_modules("fsspec")
+    from zeek_bridge.cluster.registry import Registry
+
+    model = (FIXTURES.with_name("models") / "format-1-model.npz").read_bytes()
+    checksum = hashlib.sha256(model).hexdigest()
+    (tmp_path / "models").mkdir()
+    (tmp_path / f"models/000007-{checksum[:16]}.npz").write_bytes(model)
+    (tmp_path / "models/000007.json").write_text(json.dumps({"format": 1, "sha256": checksum}))
+    registry = Registry(str(tmp_path))
+    assert registry.publish(registry.current()) == 7

@@ -88,4 +88,5 @@ class Drawing:
 def by_lot(keys: pl.Series, share: float, seed: int) -> np.ndarray:
     """Chooses about `share` of the distinct keys. A larger share includes a smaller one's."""
     salt = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
-    return (pl.Series(keys.hash().to_numpy() ^ salt).hash().to_numpy() >> np.uint64(11)) < share * 2.0**53
+    lots = pl.Series(keys.hash().to_numpy() ^ salt).hash().to_numpy() >> np.uint64(11)
+    return np.asarray(lots < share * 2.0**53)

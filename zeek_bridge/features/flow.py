@@ -115,7 +115,8 @@ def _flags_of(texts: pl.Series) -> Codes:
     """Many combinations may differ in only one of their texts, so the others are not matched again."""
     numbers, firsts = number_distinct(text_keys(texts))
     found = texts.gather(firsts).fill_null("").to_frame().select_seq(_PATTERNS[texts.name])
-    return (np.column_stack([flag.to_numpy() for flag in found]) * np.uint16(DOUBLING))[numbers]
+    flags: Codes = np.column_stack([flag.to_numpy() for flag in found]) * np.uint16(DOUBLING)
+    return flags[numbers]
 
 
 @njit(cache=True, nogil=True)

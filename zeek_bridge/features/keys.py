@@ -10,8 +10,8 @@ from typing import Any
 import nanoarrow as na
 import numpy as np
 import polars as pl
+from numba import int64, uint64
 from numba.extending import intrinsic
-from numba.types import int64, uint64
 from numpy.typing import NDArray
 
 from zeek_bridge.kernels import njit
@@ -143,7 +143,7 @@ def number_distinct(keys: Keys) -> tuple[Numbers, Numbers]:
 
 def group_sums(groups: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The total amount of each wanted group. Groups are small numbers, as `number_distinct` gives."""
-    return np.bincount(groups, amounts, minlength=wanted.max(initial=0) + 1)[wanted]
+    return np.asarray(np.bincount(groups, amounts, minlength=wanted.max(initial=0) + 1)[wanted])
 
 
 def totals(keys: Keys, amounts: np.ndarray) -> NDArray[np.float64]:

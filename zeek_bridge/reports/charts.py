@@ -74,7 +74,7 @@ class _Scale:
         self.ticks = [Tick(self(number * step), wording(number * step)) for number in range(steps + 1)]
 
     def __call__(self, value: float) -> float:
-        return round(self._start + value * self._unit, 1)
+        return float(round(self._start + value * self._unit, 1))
 
 
 def lines(

@@ -196,7 +196,7 @@ class Sampler:
         if hosts.zipf:
             power = 1 - hosts.zipf
             ranks = (1 - self.rng.random(count) * (1 - hosts.count**power)) ** (1 / power)
-            return hosts.base + ranks.astype(np.int64) * STRIDE % hosts.count
+            return np.asarray(hosts.base + ranks.astype(np.int64) * STRIDE % hosts.count)
         if not hosts.in_turn:
             return hosts.base + (self.rng.random(count) ** hosts.skew * hosts.count).astype(np.int64)
         turns = (self._turns[hosts] + np.arange(count)) % hosts.count

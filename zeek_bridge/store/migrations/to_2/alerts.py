@@ -75,10 +75,10 @@ def _endpoints(keys: Keys, known: pl.DataFrame) -> list[dict[str, object]]:
 
 
 def _spread(addresses: pl.Series) -> Keys:
-    return addresses.hash().to_numpy() * np.uint64(_SPREAD)
+    return np.asarray(addresses.hash().to_numpy() * np.uint64(_SPREAD))
 
 
 def _folded(words: Keys, multiplier: int) -> Keys:
     """The second half of `mix` or, with the inverse multiplier, its inverse."""
     words = (words ^ words >> 32) * np.uint64(multiplier)
-    return words ^ words >> 32
+    return np.asarray(words ^ words >> 32)
