@@ -159,6 +159,19 @@ def test_intel_hits_are_alerts_unless_only_we_listed_them(form):
     assert {"source=a", "indicator=a.example/b?c=", "where=HTTP::IN_URL"} < set(first["metadata"])
 
 
+@both_formats
+def test_the_quic_log_passes_for_no_other(tmp_path, caplog, form):
+    quic = dict(list(flow().items())[:6]) | {"client_initial_dcid": "a", "server_name": "b", "history": "IS"}
+    append(tmp_path / "quic.log", FORMS[form]("quic", quic))
+    append(tmp_path / "conn.log", tsv(1))
+    assert (counts(Reader(tmp_path, follow=False)), caplog.text) == ({"conn": 1}, "")
+
+
+def test_an_ssl_log_with_few_fields_is_known(tmp_path):
+    append(tmp_path / "ssl.log", line(dict(list(flow().items())[:6]) | {"server_name": "a"}))
+    assert counts(Reader(append(tmp_path / "conn.log", tsv(1)), follow=False)) == {"conn": 1, "ssl": 1}
+
+
 def counts(reader):
     batches = list(reader.batches_now())
     return FlowBatch.concat(batches).records_read() if batches else {}

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -39,10 +39,15 @@ TELLING_LIKENESS = 0.7  # Less than this is not worth naming a lesson for.
 _ROW_FIELDS = {"conn": "flow", "dns": "lookup", "ssl": "handshake", "http": "request"}
 _LOCAL_ORIG, _LOCAL_RESP, _DNS = (table.INDEX[name] for name in ("local_orig", "local_resp", "dns"))
 _NO_LESSONS = Lessons()
-_NO_FLOWS = Observations.of(OBSERVED.to_frame())
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+@cache
+def _no_flows() -> Observations:
+    """Not a constant, since making it starts polars' threads, after which a process cannot fork."""
+    return Observations.of(OBSERVED.to_frame())
 
 
 class Labelled(NamedTuple):
@@ -90,7 +95,7 @@ class ChannelWatch:
         records = joined([self._ahead, self._maker.records(details, self._memory.destinations)])
         self._ahead = take(records, np.argsort(records["ts"], kind="stable"))
         if len(self._ahead) > MAX_AHEAD:
-            self._follow(_NO_FLOWS, np.empty(0), np.empty(0, np.uint8), until=self._ahead["ts"][-MAX_AHEAD])
+            self._follow(_no_flows(), np.empty(0), np.empty(0, np.uint8), until=self._ahead["ts"][-MAX_AHEAD])
 
     def add_flows(
         self,
@@ -118,7 +123,7 @@ class ChannelWatch:
         now = site["now"][0] or (ahead[len(ahead) // 2] if len(ahead) else 0.0)
         latest = ahead[ahead < now + self._parameters.recheck_s].max(initial=now)
         self._follow(
-            _NO_FLOWS, np.empty(0), np.empty(0, np.uint8), until=latest + 2 * self._parameters.settle_s
+            _no_flows(), np.empty(0), np.empty(0, np.uint8), until=latest + 2 * self._parameters.settle_s
         )
         site["now"] = latest
 

@@ -105,6 +105,7 @@ def _zeek_near_miss(text: bytes, header: Header) -> str:
         path = header.path.decode(errors="replace")
         kind = KINDS.get(path, conn)
         is_like = path in KINDS or not conn.columns_in(header.names).keys().isdisjoint(conn.telltales)
+        is_like &= conn.columns_in(header.names).keys().isdisjoint(conn.foreign)
         if kind_of(header) or path in LOOKALIKE_LOGS or not is_like:
             return ""
         return (
