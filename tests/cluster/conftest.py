@@ -1,4 +1,4 @@
-"""The real Kafka, HDFS, S3 server and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
+"""The real servers and Spark of scripts/cluster. Tests that use them carry the `cluster` marker."""
 
 import os
 import random

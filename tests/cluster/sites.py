@@ -48,7 +48,7 @@ class Site:
         )
 
     def replayed(self, state, model):
-        """`replay`'s verdicts and incidents with this one model. No label falls due, so it learns no other."""
+        """`replay`'s verdicts and incidents with this model. No label falls due, so it learns no other."""
         logs = {"zeek": [str(self.logs.zeek)], "eve": [str(self.logs.eve)]}
         with (
             VerdictFile(state.with_suffix(".csv")) as verdicts,

@@ -122,7 +122,10 @@ def test_a_scorer_agrees_with_replay(site, batches, alone, tmp_path, monkeypatch
     def refuse(*_):
         raise StorageError("it is down")
 
-    job, journalled = Job(tmp_path, site.model), 0
+    # Some entries are then files, and the others not.
+    monkeypatch.setattr("zeek_bridge.cluster.journal.MAX_INLINE_BYTES", 120_000)
+    monkeypatch.setattr("zeek_bridge.cluster.journal.REPLAY_COST", 1)
+    job, journalled = Job(tmp_path, site.model), set()
     for number, batch in enumerate(batches):
         if trouble == "repeated batches":
             before = job.value, job.events[:], job.verdicts
@@ -134,19 +137,19 @@ def test_a_scorer_agrees_with_replay(site, batches, alone, tmp_path, monkeypatch
             if trouble == "no storage" and 3 <= number < 8:
                 patch.setattr(SharedFolder, "add", refuse)
             job.run([batch])
-        journalled += bool(Journal.unpack(job.value).entries)
+        journalled |= set(map(type, Journal.unpack(job.value).entries))
     assert job.verdicts.equals(alone[0])
     assert ids(job.events) == ids(alone[1]) != []
-    assert journalled >= 3
+    assert journalled == {bytes, str}
     counts = [batch.counts for batch in job.evidence()]
     assert len(counts) >= 5 and sum(each["flows_read"] for each in counts) > 0.8 * site.logs.flows
-    assert len(list(tmp_path.glob("sensors/*/*/*"))) <= 4
+    assert len({file.name[:12] for file in tmp_path.glob("sensors/*/*/*")}) <= 2
 
 
 def test_a_small_batch_rewrites_little(site, batches, tmp_path):
-    job = Job(tmp_path, site.model).run(batches[:7])
+    job = Job(tmp_path, site.model).run(batches[:1])
     journal = Journal.unpack(job.value)
-    job.run([(b"", [b"".join(batches[7][1][-1].splitlines(keepends=True)[:20])])])
+    job.run([(b"", [b"".join(batches[1][1][-1].splitlines(keepends=True)[:20])])])
     assert Journal.unpack(job.value).snapshot == journal.snapshot
     assert len(job.value) < journal.snapshot_bytes / 20
 
@@ -183,7 +186,7 @@ def test_analysts_can_list_explain_label_and_allow_a_scorers_incidents(site, bat
     )
     assert first["src_ip"] in json.dumps(printed(capsys, "explain", ids([first])[0], *state))
     other = next(event["src_ip"] for event in later if event["src_ip"] != first["src_ip"])
-    command("label", ids([first])[0], "normal", *state)
+    command("label", "normal", ids([first])[0], *state)
     command("allow", "--from", other, "--reason", "hunter2", *state)
     command("publish", "--registry", tmp_path, *state)
     job.events.clear()

@@ -16,7 +16,7 @@ def small_world(flows=6000, hours=8, step_s=1800):
 
 
 def office():
-    """Twelve hours with all of Zeek's logs. Infections draw alerts in the first half, and none in the second."""
+    """Twelve hours with all logs. The infections of the first half draw alerts, and later ones do not."""
     return replace(traffic.week(40, 16_000, days=0.5).world, step_s=1800, stats_interval_s=60)
 
 

@@ -16,7 +16,7 @@ from zeek_bridge.cluster.batch_folder import BatchFolder
 from zeek_bridge.cluster.coverage import SharedCoverage
 from zeek_bridge.cluster.evidence_batches import EvidenceBatch
 from zeek_bridge.cluster.incident_batches import IncidentBatch
-from zeek_bridge.cluster.journal import Journal, Snapshots
+from zeek_bridge.cluster.journal import Journal, SensorStore
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.cluster.scorer import Scorer
 from zeek_bridge.cluster.shared import StorageError
@@ -76,10 +76,10 @@ class Task:
 
         Run again on the same messages and journal, it gives the same incident ids and leaves the same files.
         """
-        snapshots = Snapshots(self._location, query, sensor)
+        store = SensorStore(self._location, query, sensor)
         kept = _kept.pop((query, sensor), None)
         if not (kept and kept.token == journal.token):
-            kept = self._restored(sensor, snapshots, journal)
+            kept = self._restored(sensor, store, journal)
         scorer, messages = kept.scorer, _without_repeats(in_order(messages), journal)
         # A journal's entries are all scored alike, so a change calls for a snapshot.
         is_journalled = not self._update(scorer) and journal.has_room(sum(map(len, messages["value"])))
@@ -94,16 +94,15 @@ class Task:
                         yield self.verdicts_topic, [part.write_csv().encode() for part in parts]
 
         evidence = scorer.take_evidence()
-        is_journalled &= not evidence
-        incidents = scorer.take_incidents(only_if_due=is_journalled)
+        incidents = scorer.take_incidents(only_if_due=is_journalled and not evidence)
         # First, so that whoever gets an event can have its incident explained.
         self._send(journal, filter(None, [evidence, incidents]))
         if incidents and (reports := incidents.news.outgoing):
             yield self.incidents_topic, [json.dumps(as_event(report)).encode() for report in reports]
         if is_journalled:
-            journal.add(entry)
+            store.append(journal, entry, gave_evidence=bool(evidence))
         else:
-            snapshots.save(journal, scorer)
+            store.snapshot(journal, scorer)
         journal.token = secrets.token_hex(8)
         if len(_kept) >= MAX_KEPT_SCORERS:  # Sensors come in turns, so the oldest is the next one wanted.
             del _kept[random.choice(list(_kept))]
@@ -113,16 +112,14 @@ class Task:
     def _location(self) -> str:
         return str(self.settings.registry)
 
-    def _restored(self, sensor: str, snapshots: Snapshots, journal: Journal) -> _Kept:
+    def _restored(self, sensor: str, store: SensorStore, journal: Journal) -> _Kept:
         scorer, registry = Scorer(sensor, self.settings, Policy(self.rules)), _registry(self._location)
-        if state := snapshots.load(journal):
-            scorer.restore(state)
         if journal.model_version:
             scorer.model = registry.current()
             if not (scorer.model and scorer.model.version == journal.model_version):
                 with suppress(DamagedModel):  # After a long stop it is gone, and the newest must do.
                     scorer.model = registry.load(journal.model_version)
-        journal.replay(scorer)
+        store.restore(journal, scorer)
         return _Kept("", scorer, (EveParser if self.settings.zeek else EveFlowParser)(sensor))
 
     def _update(self, scorer: Scorer) -> bool:

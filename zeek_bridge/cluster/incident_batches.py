@@ -35,8 +35,8 @@ class IncidentBatch:
     def packed(self) -> tuple[str, bytes]:
         """Its file's name and content."""
         news = self.news
-        records = [[each.dumps() for each in news.incidents], [each.as_json() for each in self.leads]]
-        text = json.dumps([self.sensor, self.log_time, *records, news.days, list(news.allowed.items())])
+        plain = [self.sensor, self.log_time, [each.dumps() for each in news.incidents], self.leads]
+        text = json.dumps([*plain, news.days, list(news.allowed.items())], default=vars)
         bundle = bundles.pack(
             {"json": text.encode()} | ({"samples": news.samples} if len(news.samples) else {})
         )

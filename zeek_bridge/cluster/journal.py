@@ -8,9 +8,11 @@ not have it restores the snapshot and scores the journal's records again, which 
 import hashlib
 import logging
 import secrets
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from zeek_bridge.cluster import bundles, format_1
 from zeek_bridge.cluster.scorer import Scorer
@@ -21,7 +23,10 @@ from zeek_bridge.state import State
 
 log = logging.getLogger(__name__)
 
-MAX_SNAPSHOT_BYTES = 2 << 30
+MAX_FILE_BYTES = 2 << 30
+MAX_INLINE_BYTES = 1 << 20  # A larger entry is a file of its own, which no later batch rewrites.
+PARSED_SHARE = 0.3  # About the size of an entry, over that of its messages.
+REPLAY_COST = 5  # About how many bytes of a snapshot can be written while one of an entry is scored.
 
 Batches = Sequence[EveBatch | FlowBatch]
 
@@ -32,84 +37,99 @@ class Journal:
     snapshot: str = ""
     snapshot_bytes: int = 0
     model_version: int = 0  # That scored the entries.
-    rewritten_bytes: int = 0  # By all the batches since the snapshot.
+    spent_bytes: int = 0  # What the entries have cost, in writing, rewriting and replaying.
     ids: dict[str, list[str]] = field(default_factory=dict)  # Of the latest messages, by kind of topic.
-    entries: list[bytes] = field(default_factory=list)  # One for each of Spark's batches.
+    entries: list[bytes | str] = field(default_factory=list)  # For each batch, a bundle or its file's name.
     # These two hold what shared storage did not take.
     inline: State | None = None  # In place of the snapshot.
     unsent: list[tuple[str, str, bytes]] = field(default_factory=list)  # Folder, name and content.
 
     def packed(self) -> bytes:
-        state = vars(self) | {
-            "entries": _numbered(self.entries),
-            "unsent": [each[:2] for each in self.unsent],
-            "contents": _numbered([each[2] for each in self.unsent]),
-        }
-        return bundles.pack(state)
+        unsent = [dict(zip(("folder", "name", "content"), each, strict=True)) for each in self.unsent]
+        return bundles.pack(vars(self) | {"entries": _numbered(self.entries), "unsent": _numbered(unsent)})
 
     @classmethod
     def unpack(cls, bundle: bytes) -> Self:
         state = bundles.unpack(bundle, lambda old: {"inline": format_1.scorer_state(old)})
-        entries, contents = (list(state.pop(name, {}).values()) for name in ("entries", "contents"))
-        unsent = [(*place, content) for place, content in zip(state.pop("unsent", ()), contents, strict=True)]
-        return cls(**state, entries=entries, unsent=unsent)
+        entries, unsent = (_listed(state.pop(name, {})) for name in ("entries", "unsent"))
+        return cls(**state, entries=entries, unsent=[(e["folder"], e["name"], e["content"]) for e in unsent])
 
     def has_room(self, message_bytes: int) -> bool:
-        """Until rewriting the entries has cost as much as a snapshot does, which keeps the sum least."""
-        return not self.inline and self.rewritten_bytes + message_bytes < self.snapshot_bytes
-
-    def add(self, batches: Batches) -> None:
-        """Parsed records are smaller than their messages, and hold no passwords."""
-        self.entries.append(bundles.pack({str(i): _as_state(batch) for i, batch in enumerate(batches)}))
-        self.rewritten_bytes += sum(map(len, self.entries))
-
-    def replay(self, scorer: Scorer) -> None:
-        for entry in self.entries:
-            for state in bundles.unpack(entry).values():
-                for _ in scorer.score(_as_batch(state)):
-                    pass
-            scorer.take_incidents(only_if_due=True)
+        """Until the entries have cost as much as a snapshot does, which keeps the sum of the two low."""
+        return not self.inline and self.spent_bytes + PARSED_SHARE * message_bytes < self.snapshot_bytes
 
 
-class Snapshots:
-    """Those of one sensor in one streaming query."""
+class SensorStore:
+    """The files of one sensor in one streaming query. Their names begin with their snapshot's number."""
 
     def __init__(self, location: str, query: str, sensor: str) -> None:
-        self._folder = SharedFolder(
-            location, f"sensors/{query}/{hashlib.sha256(sensor.encode()).hexdigest()[:16]}"
-        )
+        name = hashlib.sha256(sensor.encode()).hexdigest()[:16]
+        self._folder = SharedFolder(location, f"sensors/{query}/{name}")
 
-    def load(self, journal: Journal) -> State | None:
-        if journal.inline or not journal.snapshot:
-            return journal.inline
+    def restore(self, journal: Journal, scorer: Scorer) -> None:
+        """Into a new scorer that has the journal's model."""
+        if journal.inline or journal.snapshot:
+            scorer.restore(journal.inline or self._read(journal.snapshot)[0])
+        for entry in journal.entries:
+            state, size = self._read(entry)
+            for batch in _listed(state["batches"]):
+                deque(scorer.score(_as_batch(batch)), 0)
+            if state["gave_evidence"]:
+                scorer.take_evidence()
+            scorer.take_incidents(only_if_due=not state["gave_evidence"])
+            journal.spent_bytes += REPLAY_COST * size
+
+    def append(self, journal: Journal, batches: Batches, *, gave_evidence: bool) -> None:
+        """Parsed records are smaller than their messages, and hold no passwords."""
+        bundle = bundles.pack({"batches": _numbered(map(_as_state, batches)), "gave_evidence": gave_evidence})
+        name = self._write(_number(journal), bundle) if len(bundle) > MAX_INLINE_BYTES else None
+        journal.entries.append(name or bundle)
+        journal.spent_bytes += sum(map(len, journal.entries)) + (len(bundle) if name else 0)
+
+    def snapshot(self, journal: Journal, scorer: Scorer) -> None:
+        """Empties the journal. The files that it named stay, since Spark may run this batch again."""
+        state, earlier = scorer.saved(), _number(journal)
+        journal.entries, journal.spent_bytes, journal.inline = [], 0, state
+        journal.model_version = scorer.model.version if scorer.model else 0
+        if name := self._write(earlier + 1, bundle := bundles.pack(state)):
+            journal.snapshot, journal.snapshot_bytes, journal.inline = name, len(bundle), None
+            with suppress(StorageError):  # The next snapshot makes up for it.
+                for older in self._folder.names():
+                    if older < f"{earlier:012}":
+                        self._folder.remove(older)
+
+    def _write(self, number: int, bundle: bytes) -> str | None:
         try:
-            return bundles.unpack(self._folder.read(journal.snapshot, MAX_SNAPSHOT_BYTES))
+            self._folder.add(name := f"{number:012}-{secrets.token_hex(8)}.zip", bundle)
+        except StorageError as error:
+            log.error("%s; the sensor's state goes into the checkpoint for now", error)
+            return None
+        return name
+
+    def _read(self, entry: bytes | str) -> tuple[State, int]:
+        """With its size in bytes."""
+        if isinstance(entry, bytes):
+            return bundles.unpack(entry), len(entry)
+        try:
+            return self._read(self._folder.read(entry, MAX_FILE_BYTES))
         except (FileNotFoundError, *bundles.DAMAGE) as error:
             raise UserError(
-                f"the checkpoint needs {journal.snapshot} in {self._folder}, which is missing or damaged;"
+                f"the checkpoint needs {entry} in {self._folder}, which is missing or damaged;"
                 " put it back, or start on a new checkpoint"
             ) from error
 
-    def save(self, journal: Journal, scorer: Scorer) -> None:
-        """Empties the journal. Its earlier snapshot stays, since Spark may run this batch again."""
-        state, earlier = scorer.saved(), int(journal.snapshot.partition("-")[0] or 0)
-        journal.entries, journal.rewritten_bytes = [], 0
-        journal.model_version = scorer.model.version if scorer.model else 0
-        name, bundle = f"{earlier + 1:012}-{secrets.token_hex(8)}.zip", bundles.pack(state)
-        try:
-            self._folder.add(name, bundle)
-            for older in self._folder.names():
-                if older < f"{earlier:012}":
-                    self._folder.remove(older)
-        except StorageError as error:
-            log.error("%s; the sensor's state goes into the checkpoint for now", error)
-            journal.inline = state
-        else:
-            journal.snapshot, journal.snapshot_bytes, journal.inline = name, len(bundle), None
+
+def _number(journal: Journal) -> int:
+    return int(journal.snapshot.partition("-")[0] or 0)
 
 
-def _numbered(parts: list[bytes]) -> dict[str, bytes]:
-    return {str(number): part for number, part in enumerate(parts)}
+def _numbered(items: Iterable[object]) -> State:
+    """A state has no lists of parts."""
+    return {str(number): item for number, item in enumerate(items)}
+
+
+def _listed(numbered: State) -> list[Any]:
+    return [numbered[str(number)] for number in range(len(numbered))]
 
 
 def _as_state(batch: EveBatch | FlowBatch) -> State:
