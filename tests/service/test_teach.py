@@ -74,8 +74,14 @@ def test_a_taught_family_is_found_and_explained_by_the_captures_name(tmp_path, r
     [((host, capture), id)] = likenesses(tmp_path / "state").items()
     assert (host, capture) == (VICTIM, "wren-sample")
     assert "wren-sample" in printed("explain", id, "--state", tmp_path / "state")
-    command("update", "--rebuild")
-    assert len(command("teach", "--list")[0]["lessons"]) == 2
+
+
+def test_lessons_outlast_a_rebuild_a_forgotten_period_and_new_guidance(run, site, command):
+    command("teach", run)
+    command("replay", "--zeek", site.zeek)
+    command("allow", "--from", "10.0.0.10", "--do-not-learn", "--reason", "a scanner")
+    for words in (("update",), ("update", "--rebuild"), ("forget", "--since", "2000-01-01")):
+        assert command(*words)["lessons"] == 2
 
 
 def test_the_same_capture_under_any_name_adds_nothing(tmp_path, run, command):
