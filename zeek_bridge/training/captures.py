@@ -34,7 +34,9 @@ _IMPERSONAL_TRAITS = frozenset(
 
 def lessons_in(labelled: Iterable[Labelled], capture: str) -> list[Lesson]:
     """The distinct lessons of a capture. Each signature's first comes before any signature's second."""
-    alerted_first = sorted(labelled, key=lambda each: not each.is_alerted)
+    # A channel comes again when it has gained a trait, such as its interval.
+    latest = {(each.channel.host, each.channel.destination, each.channel.port): each for each in labelled}
+    alerted_first = sorted(latest.values(), key=lambda each: not each.is_alerted)
     lessons = distinct(
         lesson
         for channel, signature_id, signature, is_alerted, _ in alerted_first
