@@ -63,7 +63,7 @@ def test_destinations_are_bounded_and_their_flows_still_count(desk):
 
 def test_an_incident_that_is_over_leaves_the_tracker_and_stays_stored(desk):
     (incident,) = desk.add(beacon(0, HOUR + 1)).incidents()
-    assert desk.wait(3 * DAY).incidents() == [incident] and not desk.tracker.saved()["open"]
+    assert desk.wait(3 * DAY).incidents() == [incident] and desk.tracker.saved()["open"].is_empty()
 
 
 def test_an_infection_is_not_taken_into_a_false_incident_that_keeps_growing(desk):

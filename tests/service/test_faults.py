@@ -84,7 +84,7 @@ def test_nothing_is_written_into_the_disks_reserve(state, later_logs, monkeypatc
 
 
 def test_incidents_that_the_disk_refused_go_out_later(state, later_logs, monkeypatch):
-    settings = Settings(zeek=[str(later_logs.zeek)], state=state)
+    settings = Settings(zeek=[str(later_logs.zeek)], state=state, daily_budget=0)
     before = len(incidents_in(state))
     with Session.open(settings) as session, session.feed(follow=False) as feed:
         for delivery in feed.drain():

@@ -1,6 +1,5 @@
 """Feeds the ledger's kernels, and reads their notes out as records."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -151,10 +150,13 @@ class Ledger:
         for name, table in self._tables._asdict().items():
             slots = np.flatnonzero(table["flows"] if table.dtype.names else table)
             arrays |= {f"{name}_slots": slots, name: table.view(f"V{table.itemsize}")[slots].view(np.uint8)}
-        return {"tables": arrays, "messages": json.dumps(list(self._messages.items())).encode()}
+        messages = pl.DataFrame(
+            list(self._messages.items()), {"id": pl.Int64, "text": pl.String}, orient="row"
+        )
+        return {"tables": arrays, "messages": messages}
 
     def restore(self, state: State, /) -> None:
-        self._messages = dict(json.loads(state.get("messages", "[]")))
+        self._messages = dict(state["messages"].iter_rows()) if "messages" in state else {}
         if arrays := state.get("tables"):
             for name, table in self._tables._asdict().items():
                 table[arrays[f"{name}_slots"]] = arrays[name].view(table.dtype)

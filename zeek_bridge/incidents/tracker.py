@@ -159,14 +159,14 @@ class Tracker:
             "clocks": list(self._clocks.items()),
             "allowed": list(self._allowed.items()),
             "ledger": self._ledger.saved(),
-            "open": "\n".join(incident.dumps() for incident in self._open).encode(),
-            "dispatcher": json.dumps(asdict(self._dispatcher)).encode(),
+            "open": pl.DataFrame({"record": [each.dumps() for each in self._open]}, {"record": pl.String}),
+            "dispatcher": json.dumps(asdict(self._dispatcher)),
         }
 
     def restore(self, state: State, /) -> None:
         self._clocks, self._allowed = dict(state.get("clocks", ())), Counter(dict(state.get("allowed", ())))
         self._ledger.restore(state.get("ledger", {}))
-        self._open = OpenIncidents(map(Incident.loads, state.get("open", b"").decode().splitlines()))
+        self._open = OpenIncidents(map(Incident.loads, state["open"]["record"] if "open" in state else ()))
         self._dispatcher = Dispatcher(**json.loads(state.get("dispatcher", "{}")))
         self._index()
         for incident in self._open:

@@ -5,6 +5,8 @@ import sqlite3
 from collections import defaultdict
 from typing import Any
 
+import polars as pl
+
 from zeek_bridge.features.table import FORMAT_1_FEATURES
 from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.grouping import MAX_DESTINATIONS
@@ -81,7 +83,8 @@ def migrate(state: OldState) -> None:
     state.run_script("; ".join(f"DROP TABLE old_{name}" for name in _REPLACED))
     if state.checkpoint:
         allowed = [(entry.id, entry.flows) for entry in entries]
-        state.checkpoint["incidents"] = {"open": "\n".join(still_open).encode(), "allowed": allowed}
+        records = pl.DataFrame({"record": still_open}, {"record": pl.String})
+        state.checkpoint["incidents"] = {"open": records, "allowed": allowed}
 
 
 def _incident(db: sqlite3.Connection, row: sqlite3.Row, hits: Hits) -> Incident:
