@@ -18,6 +18,7 @@ from zeek_bridge.features.table import DOUBLING
 from zeek_bridge.instructions import count_bits
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 
+UNJOINED = 3  # In place of a verdict, for a flow that has no request or handshake.
 DAY_S = 86400.0
 STUDIED_FLOWS = 3
 BURST_S, BURST_ENDS_S = 60.0, 600.0  # A burst's count fades with the first, and starts anew after the second.
@@ -189,7 +190,7 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
     """Returns whether a channel now refers to the flow, as `next_row`."""
     site, flow, now = memory.site[0], flows.features[flows.rows[i]], flows.now[i]
     host, address, port, signature = flows.host[i], flows.address[i], flows.port[i], flows.signature[i]
-    verdict, flows.verdicts[i] = flows.verdicts[i], NORMAL
+    verdict, flows.verdicts[i] = flows.verdicts[i], UNJOINED
     is_outward, is_lookup = flows.network[i] != 0, flow.dns or port == DNS_PORT
     if not (is_outward or site.has_proxy or (signature and is_lookup)):
         return False
@@ -202,6 +203,8 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
             destination = connection.destination
     if not (is_outward or destination):
         return False
+    is_joined = destination != 0
+    flows.verdicts[i] = NORMAL if is_joined else UNJOINED
     destination = destination or (address if is_lookup else _destination_of(memory, address, now))
     signature = 0 if is_lookup else signature  # The resolver only carried the question.
     if signature and not _accept_alert(memory, judge, host, destination, signature, now):
@@ -230,8 +233,7 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
         teach(memory, key, signature, now)
     elif flows.shown[i] or _is_news(channel, judge, now) or (verdict == ATTACK and channel.flagged == 3):
         enqueue(memory, key, now)
-    # Where a conn row is all that is known, the flow model is the better judge of it.
-    flows.verdicts[i] = channel.verdict if channel.records else NORMAL
+    flows.verdicts[i] = channel.verdict if is_joined else UNJOINED
     return bool(flows.shown[i])
 
 

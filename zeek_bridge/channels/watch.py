@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.channels import descriptions
 from zeek_bridge.channels.findings import Alert, Channel, Finding
-from zeek_bridge.channels.following import Flows, Progress, follow
+from zeek_bridge.channels.following import UNJOINED, Flows, Progress, follow
 from zeek_bridge.channels.judging import NOTE, Judge, Notes
 from zeek_bridge.channels.memory import Memory, take
 from zeek_bridge.channels.names import networks_of
@@ -26,7 +26,7 @@ from zeek_bridge.features.keys import number_distinct, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import Details
 from zeek_bridge.model.lessons import Lessons
-from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
+from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.state import State, restore_all, save_all
 
@@ -106,7 +106,7 @@ class ChannelWatch:
     ) -> NDArray[np.uint8]:
         """Takes the clock at each flow's arrival, the flow model's verdicts, and the MATCHES among them.
 
-        Returns the verdict on each flow's channel as it stood then: NORMAL where there is nothing to say.
+        Returns the verdict on each flow's channel as it stood then, or else UNJOINED.
         """
         return self._follow(flows, times, verdicts, self._signatures_of(flows, matches), until=times[-1])
 
@@ -195,7 +195,7 @@ class ChannelWatch:
         self._ahead = self._ahead[done.records :]
         for log, name in _ROW_FIELDS.items():
             self._rows[log].trim(self._memory.channels[name])
-        of_channels = np.full(len(flows), NORMAL, np.uint8)
+        of_channels = np.full(len(flows), UNJOINED, np.uint8)
         of_channels[rows] = followed.verdicts
         return of_channels
 
@@ -224,7 +224,7 @@ class ChannelWatch:
                     channel.destination,
                     [*self._alerts.get(channel.destination, [])[-3:], alert],
                 )
-        is_flagged = bool(entry["signs"] & BIT.flagged)
+        is_flagged = bool(entry["signs"] & BIT.flagged and not entry["records"])  # The flow model reports it.
         if not note["is_shown"]:
             return
         like = None
@@ -255,14 +255,23 @@ class ChannelWatch:
         )
 
 
-def with_channels(scores: Scores, of_channels: NDArray[np.uint8]) -> Scores:
-    """A flow of a convicted channel is an attack, and one of an odd channel is not called normal."""
-    if not of_channels.any():
-        return scores
+def with_channels(scores: Scores, of_channels: NDArray[np.uint8]) -> tuple[Scores, Scores]:
+    """The final scores, and those of the flows that are the flow model's alone to report.
+
+    A flow with a request or a handshake is an attack only if its channel is: by size and timing, it could be
+    browsing. It is normal only if both judges say so.
+    """
+    joined = of_channels != UNJOINED
+    if not joined.any():
+        return scores, scores
     is_attack = of_channels == ATTACK
-    overruled = is_attack | ((of_channels == REJECTED) & (scores.verdicts == NORMAL))
-    verdicts = np.where(overruled, of_channels, scores.verdicts)
-    return Scores(verdicts, np.maximum(scores.suspicion, is_attack), scores.novel & ~is_attack)
+    in_doubt = joined & ((of_channels == REJECTED) | (scores.verdicts == ATTACK))
+    alone = np.where(in_doubt, np.uint8(REJECTED), scores.verdicts)
+    verdicts, suspicion = (
+        np.where(is_attack, np.uint8(ATTACK), alone),
+        np.maximum(scores.suspicion, is_attack),
+    )
+    return Scores(verdicts, suspicion, scores.novel & ~is_attack), scores._replace(verdicts=alone)
 
 
 def _remember(latest: dict[K, V], key: K, value: V) -> None:

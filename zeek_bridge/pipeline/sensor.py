@@ -67,11 +67,11 @@ class Sensor:
         self.name, self._shared = name, shared
         self._clock = Clock()
         self._context = Context()
-        self._networks = LocalNetworks()
+        self._networks = networks = LocalNetworks()
         self._matcher = Matcher(shared.counts)
         self._outages = Outages()
         self._sampler = Sampler()
-        self._channels = ChannelWatch(lambda hosts: self._networks.contain(hosts, shared.settings.local_nets))
+        self._channels = ChannelWatch(lambda hosts: networks.contain(hosts, shared.settings.local_nets))
         self._details: Details | None = None  # They wait for their flows, which show what is local.
         self._scored_until = -1.0  # Trails the clock, which moves a batch at a time.
         self._evidence = NewEvidence()
@@ -154,14 +154,15 @@ class Sensor:
         scores = model.score(flows.features, flows.behaviour) if model else Scores.without_model(len(flows))
         with shared.meter():
             self._evidence.sample.append(self._sampler.pick(flows, scores.verdicts))
-        # The flows that only their channel convicts reach the tracker as its finding.
-        shared.tracker.add_flows(flows, scores, model.version if model else 0, times)
-        matches = self._matcher.add_flows(flows, scores.verdicts)
-        self._label(matches)
+        matches, alone = self._matcher.add_flows(flows, scores.verdicts), scores
         if self._judges_channels():
             self._channels.use(model, shared.settings.sensitivity)
-            scores = with_channels(scores, self._channels.add_flows(flows, times, scores.verdicts, matches))
-            self._pass_on_judged()
+            of_channels = self._channels.add_flows(flows, times, scores.verdicts, matches)
+            scores, alone = with_channels(scores, of_channels)
+        # The flows that their channel convicts reach the tracker as its finding.
+        shared.tracker.add_flows(flows, alone, model.version if model else 0, times)
+        self._label(matches)
+        self._pass_on_judged()
         shared.counts.update(
             flows_read=len(flows),
             flows_attack=int(np.count_nonzero(scores.verdicts == ATTACK)),
