@@ -216,5 +216,5 @@ def _write_lines(file: IO[bytes], lines: pl.DataFrame) -> None:
 
 def _append(path: Path) -> IO[bytes]:
     if path.suffix == ".gz":
-        return igzip.open(path, "ab")  # type: ignore[no-untyped-call, no-any-return]
+        return igzip.open(path, "ab")  # type: ignore[no-any-return]
     return path.open("ab")
