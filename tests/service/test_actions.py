@@ -76,7 +76,7 @@ def test_an_unknown_action_is_refused(state):
 
 def test_the_learners_go_when_all_that_taught_them_is_forgotten(state, command):
     def stored_learners():
-        return list(state.glob("checkpoint/*.pickle"))
+        return list(state.glob("checkpoint/trainer.learners.*"))
 
     command("models", "--roll-back", 1)  # Saves without learning.
     assert stored_learners()

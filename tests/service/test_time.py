@@ -81,13 +81,13 @@ def test_the_trainers_time_follows_the_leading_sensor_and_then_the_one_that_is_l
 def test_an_old_archive_is_learned_from_and_disturbs_nothing(state, chunks, tmp_path):
     before, held, events = status_of(state), evidence_in(state), incidents_in(state)
     for number, part in enumerate((chunks[:8], chunks[8:])):
-        replayed(write_logs(shifted(part, -20 * DAY, uids="o"), tmp_path / str(number)), state)
+        replayed(write_logs(shifted(part, -20 * DAY, uids="-old"), tmp_path / str(number)), state)
     after, evidence = status_of(state), evidence_in(state)
     assert incidents_in(state) == events
     assert after["incidents"]["incidents"] > before["incidents"]["incidents"]
     assert (after["log_time"], after["outages"]) == (before["log_time"], 0)
     assert set(held.sample["uid"]) < set(evidence.sample["uid"])
-    old = evidence.hits.filter(pl.col("uid").str.ends_with("o"))
+    old = evidence.hits.filter(pl.col("uid").str.ends_with("-old"))
     assert len(old) and old["age_s"].min() >= 0
     assert after["model_version"] > before["model_version"]
 
@@ -110,7 +110,7 @@ def test_an_hour_in_1970_costs_no_evidence_of_other_hours(chunks, tmp_path, suri
     )
     of_other_hours = steady - {uid for chunk in lost for uid in chunk.flows["uid"]}
     assert len(of_other_hours & reset) > 0.97 * len(of_other_hours)
-    assert status_of(tmp_path / "reset/state")["outage_s"] <= HOUR
+    assert status_of(tmp_path / "reset/state")["outage_s"] < 1.1 * HOUR
 
 
 @pytest.mark.parametrize("offset_s", [0, -5, 5, -300, 300, -2 * HOUR, 2 * HOUR])

@@ -22,6 +22,7 @@ class Outages:
     def __init__(self) -> None:
         self._ahead = ACTIVITY.to_frame()
         self._latest = -1.0  # The last sign of life.
+        self._since = -1.0  # Flows have been seen since then, so no outage begins earlier.
         self._gaps = 0
         self._usual_gap_s = 0.0
         self._counters: tuple[float, int, int] | None = None  # Of the latest stats: time, packets, drops.
@@ -46,9 +47,10 @@ class Outages:
         return self._latest if now - self._latest > self._limit_s() else None
 
     def skip(self, since: float, until: float) -> None:
-        """Zeek's own clock has jumped, or it too was silent. Nothing was missed in between."""
+        """Zeek has just begun, or its clock has jumped, or it too was silent. Nothing was missed."""
         if self.silent_since(since) is not None:
             self._note(self._latest, since)
+        self._since = until
         if self._latest >= 0:
             self._latest, self._counters = until, None
 
@@ -56,6 +58,7 @@ class Outages:
         return {
             "ahead": self._ahead,
             "latest": self._latest,
+            "since": self._since,
             "gaps": self._gaps,
             "usual_gap_s": self._usual_gap_s,
             "counters": self._counters,
@@ -63,7 +66,7 @@ class Outages:
         }
 
     def restore(self, state: State) -> None:
-        self._ahead = state.get("ahead", self._ahead)
+        self._ahead, self._since = state.get("ahead", self._ahead), state.get("since", -1.0)
         self._latest, self._gaps, self._usual_gap_s = state["latest"], state["gaps"], state["usual_gap_s"]
         self._counters, self._outages = state["counters"], list(map(tuple, state["outages"]))
 
@@ -87,7 +90,8 @@ class Outages:
         return max(MIN_SILENCE_S, SILENCE_FACTOR * self._usual_gap_s) if self._gaps >= MIN_GAPS else np.inf
 
     def _note(self, start: float, stop: float) -> None:
-        self._outages = merged([*self._outages, (start, stop)])[-MAX_OUTAGES:]
+        if (start := max(start, self._since)) < stop:
+            self._outages = merged([*self._outages, (start, stop)])[-MAX_OUTAGES:]
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

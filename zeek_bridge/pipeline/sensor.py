@@ -148,6 +148,8 @@ class Sensor:
     def score(self, stretch: Stretch, model: Model | None) -> Scores:
         (flows, times), shared = stretch, self._shared
         is_new_period = self._period_end(times[0]) != self._period_end()
+        if self._scored_until < 0:
+            self._outages.skip(-1.0, float(times[0]))
         self._scored_until = float(times[-1])
         if is_new_period:
             self._admit_eve()
