@@ -1,6 +1,7 @@
 """Imports point one way, wherever in a file they stand. docs/architecture.md describes the layers."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -99,3 +100,15 @@ def test_the_core_reaches_no_storage(graph):
 
 def test_river_stays_behind_one_module(graph):
     assert {module for module in graph if "river" in graph[module]} == {"zeek_bridge.training.streams"}
+
+
+def test_every_kernel_is_cached_by_release():
+    direct = re.compile(r"from numba import .*njit|numba\.njit")
+    assert {module for module, file in FILES.items() if direct.search(file.read_text())} == {
+        "zeek_bridge.kernels"
+    }
+
+
+def test_all_sql_is_in_the_store():
+    with_sql = {module for module, file in FILES.items() if re.search(r"\.execute\w*\(", file.read_text())}
+    assert {layer(module) for module in with_sql} == {"store"}

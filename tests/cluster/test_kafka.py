@@ -226,7 +226,7 @@ def test_details_go_before_their_flows(site, listen, tmp_path, monkeypatch):
 
 
 def test_what_ship_sends_again_after_a_kill_counts_once(site, listen, new_topic, tmp_path, monkeypatch):
-    from zeek_bridge.cluster.outbox import Outbox
+    from zeek_bridge.store.outbox import Outbox
 
     def die(*_):
         raise KeyboardInterrupt

@@ -14,10 +14,10 @@ import pytest
 
 from tests.cluster.sites import LiveSensor, eventually
 from tests.service.processes import COMMAND, PATIENCE_S, status_of
-from zeek_bridge.cluster.outbox import Outbox
 from zeek_bridge.cluster.registry import Registry
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import incidents_named
+from zeek_bridge.store.outbox import Outbox
 
 pytestmark = pytest.mark.cluster
 

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import polars as pl
 
 from zeek_bridge.cluster.kafka import Undelivered, Writer
-from zeek_bridge.cluster.outbox import Outbox
 from zeek_bridge.cluster.redaction import redacted
 from zeek_bridge.cluster.topics import (
     LINES_BYTES,
@@ -34,6 +33,7 @@ from zeek_bridge.logs.tail.follower import Follower, RawBatch
 from zeek_bridge.logs.tail.recognition import EVE, ZEEK, Kind
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.folder import StateFolder
+from zeek_bridge.store.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
