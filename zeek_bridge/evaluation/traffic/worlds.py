@@ -105,7 +105,7 @@ def demo(seed: int = 0, start: float = START) -> Story:
     earlier, first, second = (
         Infection(family, host, server, start + since * DAY, start + until * DAY, signatures)
         for host, server, since, until, signatures in (
-            ("10.0.0.31", "192.0.2.200", 0.6, 0.62, ()),
+            ("10.0.0.31", "192.0.2.200", 0.6, 0.69, ()),
             ("10.0.0.21", "203.0.113.66", 1.45, 2.7, (signature,)),
             ("10.0.0.28", "198.51.100.23", 3.4, 4, ()),
         )
