@@ -163,6 +163,10 @@ class Sensor:
             scores, alone = with_channels(scores, of_channels)
         # The flows that their channel convicts reach the tracker as its finding.
         shared.tracker.add_flows(flows, alone, model.version if model else 0, times)
+        if len(matches) and scores is not alone:
+            attacks = flows.flows["uid"].filter(scores.verdicts == ATTACK).implode()
+            verdict = pl.when(pl.col("uid").is_in(attacks)).then(ATTACK).otherwise("verdict")
+            matches = matches.with_columns_seq(verdict=verdict)
         self._label(matches)
         self._pass_on_judged()
         shared.counts.update(

@@ -65,6 +65,7 @@ class Trainer:
         self._book = LessonBook()
         self._progress = Progress()
         self._model: Model | None = None
+        self._flow_teachers: dict[int, str] = {}  # The signatures behind the flow model in use.
         self._latest_version = 0
         self._held_s = 0.0  # How much longer a rollback keeps scheduled updates off.
         self._orphans: tuple[ImportedMember, ...] = ()  # Those of a dropped model, until the next version.
@@ -87,6 +88,7 @@ class Trainer:
         return save_all(self._parts()) | {
             "model_version": self.version,
             "latest_version": self._latest_version,
+            "flow_teachers": list(self._flow_teachers.items()),
             "held_s": self._held_s,
             "progress": asdict(self._progress),
         }
@@ -95,6 +97,7 @@ class Trainer:
         restore_all(self._parts(), state)
         self._latest_version, self._held_s = state["latest_version"], state["held_s"]
         self._progress = Progress(**state["progress"])
+        self._flow_teachers = dict(state.get("flow_teachers", ()))
 
     def resume(self, model: Model) -> None:
         self._model = model
@@ -171,6 +174,8 @@ class Trainer:
         self.mature([period], least_s=1.0)  # Age tells fresh rows from those that an update has seen.
         if self._is_worth_learning():
             self._start(now)
+        elif self._book.has_news and not self._held_s:
+            self._start(now, lessons_only=True)
 
     def update(self, now: float, *, afresh: bool = False, always: bool = False) -> Callable[[], Update]:
         """Starts learning from what is due, if there is anything new, or `always`.
@@ -276,14 +281,13 @@ class Trainer:
             return False
         return (
             self._has_new_guidance()
-            or self._book.has_news
             or progress.traffic_s >= STALE_S
             or progress.missed > MISSED_SHARE * min(len(evidence.hits), MAX_HITS)
             or progress.rejected > REJECTED_SHARE * min(len(evidence.sample), MAX_SAMPLE)
             or (progress.missed > 0 and self._has_new_signature())
         )
 
-    def _start(self, now: float, *, afresh: bool = False) -> Callable[[], Update]:
+    def _start(self, now: float, *, afresh: bool = False, lessons_only: bool = False) -> Callable[[], Update]:
         guidance, evidence = self.guidance, self.guidance.allowed(self._buffer.evidence)
         if self._has_new_guidance() and not (len(evidence.hits) or guidance.analyst_labels["attack"].any()):
             self._drop_model()  # Every label that it rested on has been taken back.
@@ -300,13 +304,15 @@ class Trainer:
         examples = self._book.examples(guidance.ignored_flows | guidance.ignored_hits, guidance.channels)
         earlier = self._model.lessons if self._model and not afresh else Lessons()
         lessons = partial(learn_lessons, earlier, examples, self._book.ordinary)
-        learning = self._worker.submit(self._learn, request, self.imported_members(), lessons, self._model)
+        learning = self._worker.submit(
+            self._learn, None if lessons_only else request, self.imported_members(), lessons, self._model
+        )
 
         @cache
         def outcome() -> Update:
             learning.exception()  # An interrupt while it waits leaves the update running.
             self._running = None
-            update = self._conclude(learning, guidance.revision)
+            update = self._conclude(learning, None if lessons_only else guidance.revision)
             self._counts.update(updates_failed=update.failed)
             self._journal.updates.append((now, update))
             return update
@@ -316,23 +322,25 @@ class Trainer:
 
     def _learn(
         self,
-        request: TrainingRequest,
+        request: TrainingRequest | None,
         imported: tuple[ImportedMember, ...],
         learn_channels: Callable[[], Lessons],
         in_use: Model | None,
     ) -> tuple[Outcome, float]:
         """New lessons make a version even if the flow model stays as it is."""
         outcome, started = Outcome(None, "no labels to learn from"), time.thread_time()
-        if len(request.evidence.hits) or len(request.analyst_labels):
+        if request and (len(request.evidence.hits) or len(request.analyst_labels)):
             method, started = self._learners.for_learning(), time.thread_time()
             outcome = learn_beside(imported, method, request)
         lessons, model = learn_channels(), outcome.model
+        if model or not in_use:
+            self._flow_teachers = outcome.teachers
         if not model and lessons.examples != (in_use.lessons.examples if in_use else ()):
             model, outcome = in_use or Model.of_imported(imported), replace(outcome, note="")
         if model:
             teachers = {each.signature_id: each.signature for each in lessons.examples if not each.capture}
             outcome = replace(
-                outcome, model=replace(model, lessons=lessons), teachers=teachers | outcome.teachers
+                outcome, model=replace(model, lessons=lessons), teachers=teachers | self._flow_teachers
             )
         return outcome, time.thread_time() - started
 
@@ -342,13 +350,15 @@ class Trainer:
             if wait or learning.done():
                 outcome()
 
-    def _conclude(self, learning: Future[tuple[Outcome, float]], guidance_revision: str) -> Update:
+    def _conclude(self, learning: Future[tuple[Outcome, float]], guidance_revision: str | None) -> Update:
+        """Without a revision, only the lessons were learned, and the flow model's evidence is still news."""
         if error := learning.exception():
             log.error("the update failed, so model version %d stays", self.version, exc_info=error)
             self._learners.discard()  # They may be half updated.
             return Update(self.version, False, f"the update failed: {error!r}", failed=True)
-        (outcome, cpu_s), learned = learning.result(), self._progress
-        self._progress = Progress(guidance=guidance_revision)
+        (outcome, cpu_s), learned = learning.result(), Progress()
+        if guidance_revision is not None:
+            learned, self._progress = self._progress, Progress(guidance=guidance_revision)
         if noisy := outcome.noisy_signatures:
             log.warning("signatures %s fire on all kinds of traffic and are ignored", list(noisy))
             self._buffer.discard_signatures(noisy)
@@ -367,7 +377,7 @@ class Trainer:
             noisy,
             cpu_s,
             imported=weights_of(self.imported_members()),
-            new_guidance=learned.guidance != guidance_revision,
+            new_guidance=guidance_revision not in (None, learned.guidance),
             lessons=len(self._model.lessons.examples) if self._model else 0,
         )
 
