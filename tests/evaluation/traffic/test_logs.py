@@ -10,6 +10,7 @@ from zat.zeek_log_reader import ZeekLogReader
 from zeek_bridge.evaluation.traffic import TRUTH, append_eve, append_flows, busy, write_logs
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
+from zeek_bridge.logs.parse.eve_flows import EveFlowParser
 from zeek_bridge.logs.schema import ACTIVITY, ALERTS, FLOWS
 
 
@@ -55,6 +56,22 @@ def test_eve_is_in_order_and_may_carry_other_events(tmp_path, chunks):
     assert kinds == {"flow": logs.flows, "alert": logs.alerts, "stats": 3600 // 8}
     assert pl.Series([event["timestamp"] for event in events]).is_sorted()
     assert {len(event["src_ip"]) for event in events if ":" in event.get("src_ip", "")} == {39}
+
+
+def test_eve_alone_gives_the_flows_and_their_details(tmp_path):
+    made = busy(2000, 50, hours=1, details=True).whole()
+    read = EveFlowParser().parse(write_logs([made], tmp_path, other_events=True).eve.read_bytes())
+    assert read.bad_lines == 0
+    assert set(read.details.ssl["uid"]) < set(read.flows["uid"])
+    for ours, theirs, columns in (
+        (read.flows, made.flows, ["orig_ip_bytes", "resp_pkts"]),
+        (read.details.dns, made.details.dns, ["query", "qtype", "rcode", "answers"]),
+        (read.details.ssl, made.details.ssl, ["version", "server_name", "resumed"]),
+        (read.details.http, made.details.http, ["method", "user_agent", "has_referrer"]),
+    ):
+        ours, theirs = (rows["orig_h", "orig_p", "resp_h", *columns] for rows in (ours, theirs))
+        assert len(ours) > 100
+        assert_frame_equal(ours, theirs, check_row_order=False)
 
 
 def test_any_alert_can_be_written(tmp_path):
