@@ -122,6 +122,14 @@ def test_what_is_allowed_or_labelled_by_its_uid_leaves_the_list(folder, analyst)
     assert analyst.told("review") == []
 
 
+def test_the_csv_goes_back_in_with_a_label_column(folder, analyst, tmp_path):
+    store(folder, lead(0, "a", 0.5), lead(DAY, "b", 0.4))
+    header, first, second = analyst.run("review", "--csv").stdout.splitlines()
+    (tmp_path / "labels.csv").write_text(f"{header},label\n{first},normal\n{second},\n")
+    analyst.told("label", "--csv", tmp_path / "labels.csv")
+    assert names(folder) == [["b"]]
+
+
 def test_hostile_text_stays_text(folder, analyst):
     store(folder, lead(0, "=cmd\x1b[2J\u202e", 0.5, reasons=["\x1b]0;x\x07\nforged"]))
     [entry] = analyst.told("review")

@@ -102,7 +102,7 @@ def real_office(sites, data, seed, infection=None):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_over_real_traffic_at_most_one_entry_comes_before_generated_beacons(sites, data, tmp_path, seed):
-    """The captures have two harmless programs that poll a server of their own over TLS, just as these do."""
+    """The captures have a harmless program that polls a server of its own over TLS, just as these do."""
     office, _ = real_office(sites, data, seed)
     hostile = planted(office.browsing(HOSTS, END).upkeep(HOSTS, END), HOSTS[4:], DAY + 6 * HOUR)
     assert set(places(reviewed(office, tmp_path))[: len(hostile) + 1]) >= set(hostile)

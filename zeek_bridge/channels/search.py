@@ -19,7 +19,7 @@ from zeek_bridge.channels.names import domains_of
 from zeek_bridge.channels.parameters import DEFAULTS
 from zeek_bridge.channels.records import IsLocal
 from zeek_bridge.channels.signs import weight_of
-from zeek_bridge.channels.watch import ChannelWatch
+from zeek_bridge.channels.watch import TELLING_LIKENESS, ChannelWatch
 from zeek_bridge.features.keys import Keys, text_keys
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.model.lessons import Lesson, Lessons
@@ -136,7 +136,7 @@ class ChannelSearch(ChannelWatch):
         )
         if same := self._same_destination(channel):
             return max(score, 0.0) + SAME_DESTINATION, same
-        return score, self._lessons.examples[place] if of_traits else None
+        return score, self._lessons.examples[place] if of_traits >= TELLING_LIKENESS else None
 
     def _shared_signs(self, channel: Channel) -> float:
         """The most weight that it has in common with any one example."""
@@ -152,10 +152,8 @@ class ChannelSearch(ChannelWatch):
         reasons = descriptions.reasons_of(note, channel, like if like and like.shared else None)
         if self._same_destination(channel):
             reasons.insert(0, "it goes to the same destination as the example")
-        elif not like and self._shared_signs(channel):
-            reasons.insert(0, "it shows some of an example's signs, but none of its rare traits")
         elif not like:
-            reasons.insert(0, "it is like no example, and is listed only for being odd")
+            reasons.insert(0, "it has few of the examples' rare traits or none, and is listed for its signs")
         suspicion = 1 / (1 + math.exp((EVEN_SCORE - score) / 2))
         return Finding(channel=channel, at=float(note["at"]), suspicion=suspicion, reasons=reasons, like=like)
 
