@@ -103,11 +103,11 @@ def test_an_outbreak_does_not_make_its_server_popular():
 
 
 def test_a_connection_that_is_still_open_is_judged_from_its_handshake():
-    office = Office()
+    office = Office(hours=28)
     office.add(
         "x509", ts=START + 1.0, certificate="f1", subject="CN=x", issuer="CN=x", not_before=START + 0.0
     )
-    flow = office.handshake(6 * HOUR, FIRST, "198.51.100.7", None, certificate="f1")
+    flow = office.handshake(26 * HOUR, FIRST, "198.51.100.7", None, certificate="f1")
     office.rows["conn"].remove(flow)
     [finding] = convicted(play(office)[1]).values()
     assert finding.channel.flow["uid"] == flow["uid"] and finding.at < flow["ts"] + 600
@@ -205,3 +205,17 @@ def test_a_request_that_comes_after_its_flow_still_joins_it():
     _, told = play(office)
     assert convicted(told)[SECOND, "second.example"].channel.flow["uid"] == flows[0]["uid"]
     assert all(each.channel.destination != "203.0.113.9" for each in told)
+
+
+def test_a_rule_that_strays_on_popular_places_is_not_believed_on_an_ordinary_new_one():
+    office, _ = taught_office()
+    for row in list(office.rows["conn"]):
+        if row["resp_h"] in ("93.1.0.9", "93.2.0.9", "93.3.0.9") and row["ts"] > START + 3 * HOUR:
+            office.alert(row)
+    assert not convicted(play(office)[1])
+
+
+def test_the_host_that_drew_a_believed_alert_is_reported_too():
+    office = Office(hours=30)
+    office.alert(office.handshake(28 * HOUR, FIRST, "198.51.100.7", "first.example"))
+    assert (FIRST, "first.example") in convicted(play(office)[1])

@@ -8,8 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zeek_bridge.channels.judging import Judge, Notes, enqueue, judge_due, teach
-from zeek_bridge.channels.memory import Memory, claim, count_trait, find, inlined, kernel, member
+from zeek_bridge.channels.judging import Judge, Notes, judge_due
+from zeek_bridge.channels.labelling import accept_alert, alert_on_name, teach
+from zeek_bridge.channels.memory import (
+    DAY_S,
+    Memory,
+    arrival,
+    claim,
+    count_trait,
+    enqueue,
+    find,
+    inlined,
+    kernel,
+    member,
+    send_for,
+)
 from zeek_bridge.channels.records import ANSWER, LOOKUP, REQUEST, STUDIED_RECORDS, socket_key
 from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.channels.traits import FIRST_OF_HANDSHAKE, PORT, SENT, SIZES, SUFFIX
@@ -19,8 +32,8 @@ from zeek_bridge.instructions import count_bits
 from zeek_bridge.model.verdicts import ATTACK, NORMAL
 
 UNJOINED = 3  # In place of a verdict, for a flow that has no request or handshake.
-DAY_S = 86400.0
 STUDIED_FLOWS = 3
+LOOK_AHEAD = 8  # Flows or records.
 BURST_S, BURST_ENDS_S = 60.0, 600.0  # A burst's count fades with the first, and starts anew after the second.
 MAX_BURST = 64  # Unanswered flows beyond this in a burst open no channels.
 FAILED_LOOKUPS, TUNNEL_NAMES = 16, 36  # Of 64: about 50 distinct names.
@@ -85,14 +98,29 @@ def follow(
             continue
         site.now, site.since = now, site.since or now
         if is_record:
+            later = records[min(j + LOOK_AHEAD, len(records) - 1)]
+            send_for(memory.destinations, later.destination)
+            send_for(memory.addresses, later.address)
+            send_for(memory.connections, later.connection)
             _follow_record(memory, judge, records, j, now)
             j += 1
         elif i < len(flows.now):
+            _send_for_flow(memory, flows, min(i + LOOK_AHEAD, len(flows.now) - 1))
             next_row += _follow_flow(memory, judge, flows, i, next_row)
             i += 1
         else:
             break
     return Progress(i, j, next_row)
+
+
+@inlined
+def _send_for_flow(memory: Memory, flows: Flows, i: int) -> None:
+    send_for(memory.destinations, flows.address[i])
+    send_for(memory.hosts, flows.host[i])
+    if memory.site[0].has_details:
+        send_for(
+            memory.connections, socket_key(flows.host[i], flows.host_port[i], flows.address[i], flows.port[i])
+        )
 
 
 @kernel
@@ -157,7 +185,7 @@ def _study(memory: Memory, key: np.uint64, records: np.ndarray, j: int, now: flo
 def _follow_lookup(memory: Memory, judge: Judge, records: np.ndarray, j: int, now: float) -> None:
     """Most look-ups only lead to a channel. Those of a tunnel, or of a search for a live server, are one."""
     record = records[j]
-    host = _arrival(memory.hosts, record.host, now)
+    host = arrival(memory.hosts, record.host, now)
     host.looked_up_at = now
     domain = find(memory.destinations, record.destination)
     if not record.row or domain.is_popular:
@@ -166,7 +194,7 @@ def _follow_lookup(memory: Memory, judge: Judge, records: np.ndarray, j: int, no
     connection.destination, connection.is_lookup, connection.is_proxied = record.destination, True, False
     is_search = False
     if record.has_failed and not domain.key:
-        _arrival(memory.destinations, record.destination, now)
+        arrival(memory.destinations, record.destination, now)
         is_search = (
             _count_burst(memory, mix(record.host, DNS_PORT << 16), now, BURST_ENDS_S) == FAILED_LOOKUPS
         )
@@ -198,7 +226,7 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
     if site.has_details:
         connection = find(memory.connections, socket_key(host, flows.host_port[i], address, port))
         if signature and is_lookup and connection.is_lookup:
-            _alert_on_name(memory, judge, host, connection.destination, signature, now)
+            alert_on_name(memory, judge.parameters, host, connection.destination, signature, now)
         if not connection.is_lookup and (is_outward or connection.is_proxied):
             destination = connection.destination
     if not (is_outward or destination):
@@ -207,7 +235,7 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
     flows.verdicts[i] = NORMAL if is_joined else UNJOINED
     destination = destination or (address if is_lookup else _destination_of(memory, address, now))
     signature = 0 if is_lookup else signature  # The resolver only carried the question.
-    if signature and not _accept_alert(memory, judge, host, destination, signature, now):
+    if signature and not accept_alert(memory, judge.parameters, host, destination, signature, now):
         return False
 
     rank = 0
@@ -282,32 +310,6 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
 
 
 @kernel
-def _accept_alert(
-    memory: Memory, judge: Judge, host: np.uint64, key: np.uint64, signature: int, now: float
-) -> bool:
-    """An alert on something long popular here is a rule straying."""
-    destination = _arrival(memory.destinations, key, now)
-    if destination.is_popular:
-        came_late = destination.since > memory.site[0].since + DAY_S
-        if not (came_late and now - destination.since < judge.parameters.fashion_s):
-            return False
-        destination.is_popular, destination.vouchers = False, 0
-    destination.signature, destination.alerted_host, destination.worth = signature, host, 30
-    return True
-
-
-@kernel
-def _alert_on_name(
-    memory: Memory, judge: Judge, host: np.uint64, key: np.uint64, signature: int, now: float
-) -> None:
-    """It labels the connection that followed the look-up. Later ones find it on their destination."""
-    if _accept_alert(memory, judge, host, key, signature, now):
-        channel = find(memory.channels, find(memory.destinations, key).latest)
-        if channel.host == host:
-            teach(memory, channel.key, signature, now)
-
-
-@kernel
 def _destination_of(memory: Memory, address: np.uint64, now: float) -> np.uint64:
     if not memory.site[0].has_details:
         return address
@@ -318,20 +320,12 @@ def _destination_of(memory: Memory, address: np.uint64, now: float) -> np.uint64
 @kernel
 def _channel_key(memory: Memory, host: np.uint64, key: np.uint64, port: int, now: float) -> np.uint64:
     """Notes the host's use of a destination. The key is 0 if that is too popular to be followed."""
-    destination = _arrival(memory.destinations, key, now)
+    destination = arrival(memory.destinations, key, now)
     destination.hosts |= member(host)
     if destination.is_popular:
         return _NONE
     destination.latest = mix(mix(host, key), port) | np.uint64(1 << 32)
     return destination.latest
-
-
-@inlined
-def _arrival(table: np.ndarray, key: np.uint64, now: float) -> np.record:
-    """A host's or a destination's entry, which knows since when it has been here."""
-    entry = claim(table, key, now)
-    entry.since = entry.since or now
-    return entry
 
 
 @kernel
@@ -355,7 +349,7 @@ def _open(
         )
         channel.opened_at = now
         channel.first_seen = channel.last_seen = channel.last_start = start
-        host = _arrival(memory.hosts, host_key, now)
+        host = arrival(memory.hosts, host_key, now)
         memory.site[0].hosts += host.worth == 1
         host.worth = min(host.worth + 1, 30)
 

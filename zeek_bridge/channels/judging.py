@@ -5,34 +5,34 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from zeek_bridge.channels.calibration import learn_site, set_thresholds
+from zeek_bridge.channels.labelling import take_label, weigh_alert
 from zeek_bridge.channels.memory import (
-    BINS_PER_UNIT,
     CHANNEL,
-    SCORE_BINS,
+    DAY_S,
+    HOUR_S,
+    SHOWN_OF_SPRAY,
     Memory,
     count_trait,
     find,
     inlined,
     kernel,
-    member,
     others,
+    send_for,
 )
 from zeek_bridge.channels.parameters import Parameters
 from zeek_bridge.channels.signs import BIT, HABITS
 from zeek_bridge.channels.traits import AGENT, EXCHANGE, INTERVAL, KINDS, PORT, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.instructions import count_bits, lowest_bit
+from zeek_bridge.instructions import lowest_bit
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED
 
-HOUR_S, DAY_S = 3600.0, 86400.0
-FADE_PER_HOUR = 0.5 ** (1 / (14 * 24))
 PRIOR_CHANNELS = 500.0  # Until a site has had about this many, no sign is known to be common.
-SPRAY_ADDRESSES, SHOWN_OF_SPRAY = 40, 3
+SPRAY_ADDRESSES = 40
 REGULAR_GAPS, PERSISTENT_GAPS, REGULAR_VARIANCE = 7, 30, 0.3
 PERSISTENT_S = 8 * HOUR_S
 FLAGGED_FLOWS = 3
 MAX_LESSONS_PER_TRAIT = 16
-MAX_POPULAR_HOSTS = 24
 
 _KINDS = len(KINDS)
 
@@ -79,47 +79,18 @@ class Notes(NamedTuple):
 
 
 @kernel
-def enqueue(memory: Memory, key: np.uint64, now: float) -> None:
-    channel, site = find(memory.channels, key), memory.site[0]
-    if channel.key and not channel.is_queued:
-        waiting = memory.queue[site.queued % len(memory.queue)]
-        waiting.channel, waiting.at, channel.is_queued, channel.worth = key, now, True, 100
-        site.queued += 1
-
-
-@kernel
-def teach(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
-    """Makes the channel a lesson at its next judgement, and has its host's odd channels looked at again."""
-    channel = find(memory.channels, key)
-    channel.alerts += 1
-    if channel.is_alerted:
-        has_doubled = channel.alerts & (channel.alerts - 1) == 0
-        if has_doubled and not find(memory.destinations, channel.destination).is_hostile:
-            channel.is_taught = False  # So many may be believed, though the first was not.
-            enqueue(memory, key, now)
-        return
-    channel.signature, channel.is_alerted, channel.is_taught = signature, True, False
-    channel.flows_before_alert = channel.flows
-    enqueue(memory, key, now)
-    host = find(memory.hosts, channel.host)
-    if host.key:
-        host.alerted_at, host.signature = channel.first_seen, signature
-        for odd in host.odd:
-            enqueue(memory, odd, now)
-
-
-@kernel
 def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     """Judges the channel that has waited longest."""
     site, parameters = memory.site[0], judge.parameters
     waiting = memory.queue[site.dequeued % len(memory.queue)]
     site.dequeued += 1
+    send_for(memory.channels, memory.queue[(site.dequeued + 4) % len(memory.queue)].channel)
     channel, now = find(memory.channels, waiting.channel), waiting.at + parameters.settle_s
     if not channel.is_queued:
         return
     channel.is_queued, channel.worth = False, 1 + min(channel.gaps, 8)
     if now // HOUR_S != site.hour:
-        _set_thresholds(memory, parameters, now)
+        set_thresholds(memory, parameters, now)
     destination = find(memory.destinations, channel.destination)
     is_named_by_now = channel.destination == channel.address and find(memory.addresses, channel.address).key
     if (
@@ -134,13 +105,16 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     rate(memory, judge, channel, note.rarity)
     signs = _signs(memory, parameters, channel.key, now)
     note.prior = _prior(memory, judge, signs & ~HABITS)
-    _take_label(memory, parameters, channel.key, note.prior, now)
-    # One other host that uses the destination may be an earlier victim, so it casts no doubt on an alert.
-    doubt = 0.0 if signs & BIT.widespread else _prior(memory, judge, signs & BIT.shared)
-    note.is_credible = _is_credible(parameters, channel, signs, note.prior - doubt)
-    if channel.is_alerted and note.is_credible and not (channel.is_taught or destination.is_hostile):
-        destination.is_hostile, signs = True, signs | BIT.alerted
-        note.prior += _prior(memory, judge, BIT.alerted)
+    take_label(memory, parameters, channel.key, note.prior, now)
+    note.is_lesson = channel.signature and not channel.is_taught
+    if note.is_lesson:
+        # One other host that uses the destination may be an earlier victim, so it casts no doubt.
+        doubt = 0.0 if signs & BIT.widespread else _prior(memory, judge, signs & BIT.shared)
+        note.is_credible = weigh_alert(memory, parameters, channel.key, signs, note.prior - doubt, now)
+    destination.is_hostile &= abs(now - destination.alerted_at) < parameters.fashion_s
+    if destination.is_hostile:
+        of_alerts = BIT.alerted | BIT.hit * channel.is_believed
+        signs, note.prior = signs | of_alerts, note.prior + _prior(memory, judge, of_alerts)
 
     habits, note.has_vote = _prior(memory, judge, signs & HABITS), _vote(judge, signs)
     habits *= parameters.service_habit_share if signs & BIT.service_name else 1.0
@@ -160,12 +134,11 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
 
     is_shown = not signs & BIT.spray or channel.burst_rank <= SHOWN_OF_SPRAY
     if is_shown:
-        _learn_site(memory, parameters, channel.key, signs, score, note.lead_score)
+        learn_site(memory, parameters, channel.key, signs, score, note.lead_score)
     channel.judged_at, channel.worth = now, channel.worth + 20 * is_odd
     is_lead = note.lead_score >= site.lead_threshold or note.likeness >= parameters.told_likeness
     is_lead |= destination.is_wanted
     note.is_shown = is_shown and (is_lead or channel.verdict == ATTACK or signs & BIT.flagged != 0)
-    note.is_lesson = channel.signature and not channel.is_taught
     channel.is_taught |= note.is_lesson
     if note.is_lesson or note.is_shown:
         notes.channels[notes.filled[0]] = channel
@@ -191,15 +164,6 @@ def _note_interval(memory: Memory, channel: np.record, now: float) -> None:
         steps = np.int64(channel.log_gap * 2 / np.log(2) + 0.5)
         channel.traits[INTERVAL] = mix(mix(np.uint64(INTERVAL), channel.port), steps)
         count_trait(memory, channel.traits[INTERVAL], channel.destination, now)
-
-
-@inlined
-def _is_credible(parameters: Parameters, channel: np.record, signs: int, prior: float) -> bool:
-    """Rules stray on what a site has always done, and sooner or later on any busy channel."""
-    is_routine = signs & (BIT.established | BIT.new_host) and prior <= parameters.odd_score
-    since = channel.flows - channel.flows_before_alert
-    is_steady = channel.alerts >= max(parameters.steady_alerts, parameters.steady_share * since)
-    return bool(not is_routine and (channel.flows_before_alert <= parameters.early_flows or is_steady))
 
 
 @inlined
@@ -255,7 +219,6 @@ def _signs(memory: Memory, parameters: Parameters, key: np.uint64, now: float) -
         | BIT.shared * (vouchers > 0)
         | BIT.widespread * (vouchers > 1)
         | BIT.established * is_old
-        | BIT.alerted * destination.is_hostile
         | BIT.flagged * (channel.flagged >= FLAGGED_FLOWS)
     )
     if is_old:  # Both say that the channel has been there from the start.
@@ -314,23 +277,6 @@ def likeness(judge: Judge, traits: Keys, rarity: NDArray[np.float32]) -> tuple[i
 
 
 @kernel
-def _take_label(memory: Memory, parameters: Parameters, key: np.uint64, score: float, now: float) -> None:
-    """From an alert on the name that led to the channel, or on another that began at about the same time."""
-    channel = find(memory.channels, key)
-    host, destination = find(memory.hosts, channel.host), find(memory.destinations, channel.destination)
-    if destination.alerted_host == channel.host and not channel.is_alerted:
-        channel.signature, channel.is_alerted, channel.is_taught = destination.signature, True, False
-    is_near = host.signature and abs(channel.first_seen - host.alerted_at) < parameters.near_alert_s
-    if (
-        is_near
-        and score > parameters.odd_score
-        and not channel.signature
-        and channel.burst_rank <= SHOWN_OF_SPRAY
-    ):
-        channel.signature = host.signature
-
-
-@kernel
 def _add_up(memory: Memory, parameters: Parameters, key: np.uint64, excess: float, now: float) -> None:
     """An odd channel gains from its host's other odd ones, and may take a place among them."""
     channel = find(memory.channels, key)
@@ -349,69 +295,3 @@ def _add_up(memory: Memory, parameters: Parameters, key: np.uint64, excess: floa
     if excess > least and now - channel.opened_at < parameters.together_s:
         host.odd[weakest], host.odd_destination[weakest] = key, channel.destination
         host.odd_at[weakest], host.excess[weakest] = channel.first_seen, excess
-
-
-@kernel
-def _learn_site(
-    memory: Memory, parameters: Parameters, key: np.uint64, signs: int, score: float, lead_score: float
-) -> None:
-    """A hostile channel makes nothing ordinary: it vouches for neither its destination nor its traits."""
-    site, channel = memory.site[0], find(memory.channels, key)
-    destination = find(memory.destinations, channel.destination)
-    if channel.verdict == ATTACK or destination.is_hostile or (channel.signature and not channel.is_alerted):
-        destination.vouchers &= ~member(channel.host)
-        for trait in channel.traits:
-            entry = find(memory.traits, trait)
-            if entry.key:
-                entry.destinations &= ~member(channel.destination)
-    else:
-        destination.vouchers |= member(channel.host)
-        vouchers = count_bits(destination.vouchers)
-        needed = min(parameters.popular_hosts + int(parameters.popular_share * site.hosts), MAX_POPULAR_HOSTS)
-        destination.is_popular = vouchers >= needed and not (destination.is_hostile or destination.is_wanted)
-        destination.worth = max(destination.worth, vouchers**2)
-    if destination.is_hostile:
-        return
-    if not channel.judged_at:
-        site.channels += 1
-        for kind in range(_KINDS):
-            site.kind_counts[kind] += channel.traits[kind] != 0
-        for reached in range(_bin(lead_score) + 1):
-            site.lead_counts[reached] += 1
-        site.sample[site.sampled % len(site.sample)], site.sampled = signs, site.sampled + 1
-        for place in range(len(site.sign_counts)):
-            site.sign_counts[place] += signs >> place & 1
-    # Neither many victims of one server, nor many servers of one victim, may raise the threshold.
-    host = find(memory.hosts, channel.host)
-    if host.key:
-        if abs(site.now - host.scored_at) > DAY_S / 2:
-            host.score, host.scored_at = 0, site.now
-        for reached in range(_bin(max(destination.score, host.score)) + 1, _bin(score) + 1):
-            site.score_counts[reached] += 1
-        destination.score, host.score = max(destination.score, score), max(host.score, score)
-
-
-@inlined
-def _bin(score: float) -> int:
-    return min(max(int(score * BINS_PER_UNIT), 0), SCORE_BINS - 1)
-
-
-@kernel
-def _set_thresholds(memory: Memory, parameters: Parameters, now: float) -> None:
-    """From how many destinations a day reach each score. True attacks are too few to move that."""
-    site = memory.site[0]
-    site.hour, site.days = now // HOUR_S, site.days * FADE_PER_HOUR + HOUR_S / DAY_S
-    site.channels *= FADE_PER_HOUR
-    for place in range(len(site.sign_counts)):
-        site.sign_counts[place] *= FADE_PER_HOUR
-    tail = leads = 0.0
-    for reached in range(SCORE_BINS):
-        site.score_counts[reached] *= FADE_PER_HOUR
-        site.lead_counts[reached] *= FADE_PER_HOUR
-        days, above = max(site.days, 1.0), (reached + 1) / BINS_PER_UNIT
-        tail = above if site.score_counts[reached] > parameters.tail_per_day * days else tail
-        leads = above if site.lead_counts[reached] > parameters.leads_per_day * days else leads
-    site.threshold = min(
-        max(tail + parameters.tail_margin, parameters.least_threshold), parameters.most_threshold
-    )
-    site.lead_threshold = min(max(leads, parameters.least_lead), site.threshold)

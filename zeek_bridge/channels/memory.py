@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.channels.signs import SIGNS
 from zeek_bridge.channels.traits import KINDS
-from zeek_bridge.instructions import count_bits
+from zeek_bridge.instructions import count_bits, prefetch
 from zeek_bridge.kernels import njit
 from zeek_bridge.state import State
 
@@ -20,6 +20,8 @@ SLOTS = 1 << 18
 QUEUE_SLOTS = 1 << 15
 SCORE_BINS, BINS_PER_UNIT = 64, 4
 SAMPLED_CHANNELS = 1024
+SHOWN_OF_SPRAY = 3  # Channels that stand for all the others.
+HOUR_S, DAY_S = 3600.0, 86400.0
 
 # For kernels that allocate nothing. Counting references to a Memory's arrays would take most of their time.
 kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
@@ -43,7 +45,8 @@ DESTINATION = _entry(
     ("vouchers", _SET),  # The hosts whose channels to it were judged and not convicted.
     ("latest", _KEY),  # Channel.
     ("signature", np.int64),  # Of the latest alert on it,
-    ("alerted_host", _KEY),  # and whose that was.
+    ("alerted_host", _KEY),  # and whose that was,
+    ("alerted_at", _TIME),  # and when.
     ("is_popular", np.bool_),
     ("is_hostile", np.bool_),  # An alert on it was credible.
     ("is_wanted", np.bool_),  # A search is told of every channel to it.
@@ -52,6 +55,8 @@ DESTINATION = _entry(
 TRAIT = _entry(("destinations", _SET))
 # By host and port, or by host for failed look-ups: how many new destinations it has just tried.
 BURST = _entry(("count", _COUNT), ("peak", _COUNT), ("at", _TIME))
+# By signature: the destinations on which its alerts made sense, and those on which they strayed.
+SIGNATURE = _entry(("since", _TIME), ("sound", _SET), ("stray", _SET))
 HOST = _entry(
     ("since", _TIME),
     ("looked_up_at", _TIME),
@@ -79,6 +84,7 @@ CHANNEL = _entry(
     ("is_referred", np.bool_),
     ("is_taught", np.bool_),  # Its lesson has gone out.
     ("is_alerted", np.bool_),  # Or else it teaches for having been near an alert.
+    ("is_believed", np.bool_),  # That alert is.
     ("burst_rank", np.uint16),
     ("host_port", np.uint16),  # Of its latest flow.
 )
@@ -110,6 +116,7 @@ class Memory(NamedTuple):
     destinations: np.ndarray
     traits: np.ndarray
     bursts: np.ndarray
+    signatures: np.ndarray
     hosts: np.ndarray
     channels: np.ndarray
     queue: np.ndarray  # A ring of the channels that wait to be judged.
@@ -117,7 +124,16 @@ class Memory(NamedTuple):
 
     @classmethod
     def empty(cls, slots: int = SLOTS) -> "Memory":
-        shifts = {CONNECTION: 1, ADDRESS: 1, DESTINATION: 1, TRAIT: 0, BURST: 4, HOST: 3, CHANNEL: 2}
+        shifts = {
+            CONNECTION: 1,
+            ADDRESS: 1,
+            DESTINATION: 1,
+            TRAIT: 0,
+            BURST: 4,
+            SIGNATURE: 5,
+            HOST: 3,
+            CHANNEL: 2,
+        }
         tables = [np.zeros((slots >> shift) + 1, entry) for entry, shift in shifts.items()]
         return cls._make([*tables, np.zeros(QUEUE_SLOTS, QUEUED), np.zeros(1, SITE)])
 
@@ -200,3 +216,26 @@ def count_trait(memory: Memory, key: np.uint64, destination: np.uint64, now: flo
         trait = claim(memory.traits, key, now)
         trait.destinations |= member(destination)
         trait.worth = count_bits(trait.destinations) ** 2
+
+
+@kernel
+def enqueue(memory: Memory, key: np.uint64, now: float) -> None:
+    channel, site = find(memory.channels, key), memory.site[0]
+    if channel.key and not channel.is_queued:
+        waiting = memory.queue[site.queued % len(memory.queue)]
+        waiting.channel, waiting.at, channel.is_queued, channel.worth = key, now, True, 100
+        site.queued += 1
+
+
+@inlined
+def arrival(table: np.ndarray, key: np.uint64, now: float) -> np.record:
+    """An entry that knows since when it has been here."""
+    entry = claim(table, key, now)
+    entry.since = entry.since or now
+    return entry
+
+
+@inlined
+def send_for(table: np.ndarray, key: np.uint64) -> None:
+    """Starts to load the key's two entries. The tables outgrow the processor's cache."""
+    prefetch(table, np.int64(key & np.uint64(len(table) - 3)), 2)

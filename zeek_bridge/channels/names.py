@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from publicsuffixlist import PSLFILE
 
 from zeek_bridge.channels.signs import BIT
-from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.features.keys import Keys, end_to_end, mix
 from zeek_bridge.kernels import njit
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
@@ -37,24 +37,18 @@ class Domains(NamedTuple):
 
 
 def domains_of(names: pl.Series) -> Domains:
-    return Domains(*_domains(*_joined(names), _rules()))
+    return Domains(*_domains(*end_to_end(names), _rules()))
 
 
 def registered_domain(name: str) -> str | None:
-    found = domains_of(pl.Series([name]))
-    return name.encode()[found.start[0] :].decode() if found.key[0] else None
+    text = name.encode()
+    found = Domains(*_domains(np.frombuffer(text, np.uint8), np.array([len(text)]), _rules()))
+    return text[found.start[0] :].decode() if found.key[0] else None
 
 
 def networks_of(addresses: pl.Series) -> Keys:
     """Keys of each IPv4 /16 or IPv6 /32. Multicast and broadcast addresses are no one's, and have 0."""
-    return _networks(*_joined(addresses))
-
-
-def _joined(texts: pl.Series) -> tuple[Text, Offsets]:
-    """The bytes of all the texts, and where each ends."""
-    texts = texts.fill_null("")
-    joined = texts.str.join("").cast(pl.Binary).item() if len(texts) else b""
-    return np.frombuffer(joined, np.uint8), np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
+    return _networks(*end_to_end(addresses))
 
 
 @cache
@@ -68,7 +62,7 @@ def _rules() -> np.ndarray:
         if line and line[0] != "/"
     }
     rules, says = list(kinds), np.array(list(kinds.values()), np.uint64)
-    return _rule_table(*_joined(pl.Series(rules).str.strip_chars_start("*.!")), says)
+    return _rule_table(*end_to_end(pl.Series(rules).str.strip_chars_start("*.!")), says)
 
 
 def _as_logged(rule: str) -> str:

@@ -43,6 +43,7 @@ class Parameters(NamedTuple):
 
     # The threshold.
     least_threshold: float = 5.6
+    first_day_margin: float = 2.0  # On top of that at first, when all is new. It is gone after a day.
     most_threshold: float = 10.0  # However odd a site's own traffic is, the clearest cases still go out.
     tail_per_day: float = 12.0  # The threshold lies above the score that this many destinations a day reach,
     tail_margin: float = 2.0  # by this much.

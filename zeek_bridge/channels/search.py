@@ -12,13 +12,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.channels import descriptions
+from zeek_bridge.channels.calibration import MAX_POPULAR_HOSTS
 from zeek_bridge.channels.findings import Channel, Finding
-from zeek_bridge.channels.judging import MAX_POPULAR_HOSTS, likeness, rate
+from zeek_bridge.channels.judging import likeness, rate
 from zeek_bridge.channels.memory import Memory, claim, find, kernel, others
 from zeek_bridge.channels.names import domains_of
 from zeek_bridge.channels.parameters import DEFAULTS
 from zeek_bridge.channels.records import IsLocal
-from zeek_bridge.channels.signs import weight_of
+from zeek_bridge.channels.signs import CIRCUMSTANCES, weight_of
 from zeek_bridge.channels.watch import TELLING_LIKENESS, ChannelWatch
 from zeek_bridge.features.keys import Keys, text_keys
 from zeek_bridge.features.observer import Observations
@@ -35,11 +36,6 @@ PER_DOUBLING_OF_HOSTS = -0.5
 EVEN_SCORE = 5.0  # Few ordinary channels reach this, and most variants of an example do.
 
 _PARAMETERS = DEFAULTS._replace(told_likeness=0.3, popular_hosts=float(MAX_POPULAR_HOSTS))
-# These say where a channel stands on a site, and not how its program behaves.
-_CIRCUMSTANCES = frozenset(
-    {"new_network", "rare_port", "rare_agent", "rare_exchange", "rare_suffix"}
-    | {"shared", "widespread", "established", "new_host", "alerted", "flagged"}
-)
 
 
 @dataclass
@@ -58,7 +54,7 @@ class ChannelSearch(ChannelWatch):
         self._candidates: dict[int, _Candidate] = {}
         self._by_destination = {each.destination: each for each in examples.examples if each.destination}
         self._own = {(each.host, each.destination) for each in examples.examples}
-        self._behaviours = {frozenset(each.signs) - _CIRCUMSTANCES for each in examples.examples}
+        self._behaviours = {frozenset(each.signs) - CIRCUMSTANCES for each in examples.examples}
         names = pl.Series(list(self._by_destination), dtype=pl.String)
         domains = domains_of(names).key
         self._wanted = np.where(domains, domains, text_keys(names))

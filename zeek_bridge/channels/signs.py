@@ -55,6 +55,7 @@ SIGNS = (
     Sign("new_host", -2.0, "the host itself is new, so everything that it does is"),
     # From the other judges.
     Sign("alerted", 3.0, "Suricata has alerted on the destination"),
+    Sign("hit", 3.5, "that alert was on this very channel"),
     Sign("flagged", 2.0, "the flow model calls its flows attacks"),
 )
 WEIGHTS = np.array([sign.weight for sign in SIGNS])
@@ -63,6 +64,11 @@ WEIGHTS = np.array([sign.weight for sign in SIGNS])
 Bits = NamedTuple("Bits", [(sign.name, int) for sign in SIGNS])  # type: ignore[misc]
 BIT: Any = Bits(*(1 << place for place in range(len(SIGNS))))
 
+# These say how a channel stands on a site, and not what its program does.
+CIRCUMSTANCES = frozenset(
+    {"new_network", "rare_port", "rare_agent", "rare_exchange", "rare_suffix"}
+    | {"shared", "widespread", "established", "new_host", "alerted", "hit", "flagged"}
+)
 OF_NAME = BIT.service_name | BIT.random_name
 # Plenty of harmless software has these habits. They make a lead, but count for little towards an incident.
 HABITS = BIT.regular | BIT.persistent | BIT.long_lived | BIT.tunnel | BIT.failed_lookups

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge.features.keys import end_to_end
 from zeek_bridge.kernels import njit
 
 Addresses = NDArray[np.uint64]  # Two columns: the high and the low half. IPv4 is mapped to ::ffff:0:0/96.
@@ -18,8 +19,7 @@ _DOT, _COLON = ord("."), ord(":")
 
 def parse_addresses(texts: pl.Series) -> Addresses:
     """Text that is no address gives 0."""
-    joined = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
-    return _parse(joined, texts.str.len_bytes().cum_sum().to_numpy().astype(np.int64))
+    return _parse(*end_to_end(texts))
 
 
 def within(addresses: Addresses, networks: Iterable[Network]) -> NDArray[np.bool_]:

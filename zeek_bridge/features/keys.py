@@ -34,6 +34,13 @@ def text_keys(texts: pl.Series) -> Keys:
     return keys
 
 
+def end_to_end(texts: pl.Series) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of all the texts, and where each ends, for a kernel to read. Null is empty."""
+    texts = texts.fill_null("")
+    joined = texts.to_frame().select_seq(pl.first().str.join("").cast(pl.Binary)).item()
+    return np.frombuffer(joined, np.uint8), np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
+
+
 @lru_cache(1024)
 def text_key(text: str) -> np.uint64:
     return np.uint64(text_keys(pl.Series([text]))[0])

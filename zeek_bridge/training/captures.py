@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from zeek_bridge.channels.descriptions import MAX_TEXT, from_capture, lesson_of
-from zeek_bridge.channels.signs import SIGNS, weight_of
+from zeek_bridge.channels.signs import CIRCUMSTANCES, SIGNS, weight_of
 from zeek_bridge.channels.traits import KINDS
 from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.logs.schema import FIRST_INTEL_ID
@@ -18,11 +18,6 @@ LATEST_TIME = 2.0**32
 IMPORTED = "imported/"  # Begins the name of another site's lessons. No file or folder has such a name.
 WITHHELD = "(withheld)"
 
-# These say how a channel stood among the others where it was seen, and not what it did.
-SITE_SIGNS = frozenset(
-    {"new_network", "rare_port", "rare_agent", "rare_exchange", "rare_suffix"}
-    | {"shared", "widespread", "established", "new_host", "alerted", "flagged"}
-)
 # In a capture everything is rare, so a channel that only began near an alert must be odd in itself.
 LEAST_WEIGHT_NEAR_ALERT = 2.0
 # These traits give a form or a size. The others quote the traffic, and malware often names its victim there.
@@ -81,7 +76,7 @@ def as_imported(lessons: Iterable[Lesson], capture: str) -> list[Lesson]:
             seen_at=lesson.seen_at if 0 <= lesson.seen_at < LATEST_TIME else 0.0,
             traits={kind: lesson.traits.get(kind, WITHHELD)[:MAX_TEXT] for kind in keys},
             keys=keys,
-            signs=sorted(known_signs.intersection(lesson.signs) - SITE_SIGNS),
+            signs=sorted(known_signs.intersection(lesson.signs) - CIRCUMSTANCES),
         )
         for lesson in lessons
         if (keys := {kind: key for kind, key in lesson.keys.items() if kind in KINDS})
@@ -116,7 +111,7 @@ def distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
 
 def _portable(lesson: Lesson, capture: str) -> Lesson:
     return replace(
-        from_capture(lesson, capture), signs=[sign for sign in lesson.signs if sign not in SITE_SIGNS]
+        from_capture(lesson, capture), signs=[sign for sign in lesson.signs if sign not in CIRCUMSTANCES]
     )
 
 

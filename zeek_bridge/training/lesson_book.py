@@ -11,12 +11,12 @@ import polars as pl
 
 from zeek_bridge.channels.descriptions import lesson_of
 from zeek_bridge.channels.findings import Channel
-from zeek_bridge.channels.signs import signs_in
+from zeek_bridge.channels.signs import CIRCUMSTANCES, signs_in
 from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.logs.schema import FLOWS, extended
 from zeek_bridge.model.lessons import MAX_LESSONS, Lesson, Lessons
 from zeek_bridge.state import State
-from zeek_bridge.training.captures import MAX_FROM_CAPTURES, SITE_SIGNS
+from zeek_bridge.training.captures import MAX_FROM_CAPTURES
 from zeek_bridge.training.streams import learn_linear
 
 MAX_OWN = 1500  # From this site's alerts. Captures and analysts have the rest of a model's room.
@@ -159,10 +159,12 @@ def learn_lessons(earlier: Lessons, examples: tuple[Lesson, ...], ordinary: Sequ
     rows = [({sign.name for sign in signs_in(bits)}, False) for bits in drawn]
     for number, (usual, _) in zip(random.integers(len(examples), size=LEARNER_ROWS), rows[:], strict=False):
         # A capture says nothing of what is rare here. With an ordinary channel's, its lesson says so too.
-        borrowed = usual & SITE_SIGNS if examples[number].capture else set()
+        borrowed = usual & CIRCUMSTANCES if examples[number].capture else set()
         rows.append((borrowed.union(examples[number].signs), True))
     # Lessons have these two signs because they are lessons.
-    shuffled = ((rows[i][0] - {"alerted", "flagged"}, rows[i][1]) for i in random.permutation(len(rows)))
+    shuffled = (
+        (rows[i][0] - {"alerted", "hit", "flagged"}, rows[i][1]) for i in random.permutation(len(rows))
+    )
     return Lessons(examples, *learn_linear(earlier.weights, earlier.intercept, shuffled))
 
 
