@@ -22,4 +22,9 @@ def test_anything_else_is_no_time():
     usual = "2024-05-01T12:00:00.123456"
     others = [None, "", "yesterday", usual, usual + "+", usual.replace("05", "13") + "Z", "é" * 30]
     others += [usual[:19] + "7Z", usual + ".5Z"]
+    others += [usual + zone for zone in ("+2400", "+0260", "+02:0", "+02-00", "*0200", "Z ")]
+    others += [
+        day + "T12:00:00Z" for day in ("2023-02-29", "2100-02-29", "2024-04-31", "2024-00-10", "2024-01-00")
+    ]
+    others += [usual[:place] + odd + usual[place + 1 :] + "Z" for place in range(26) for odd in "/x"]
     assert iso_seconds(pl.Series(others)).null_count() == len(others)

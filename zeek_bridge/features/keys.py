@@ -27,8 +27,8 @@ def text_keys(texts: pl.Series) -> Keys:
     if texts.is_empty():
         return np.empty(0, np.uint64)
     [array] = na.c_array_stream(texts.cast(pl.String).rechunk())
-    _validity, views, *stores = (address or 0 for address in array.buffers)
-    keys = _text_keys(views + _VIEW_BYTES * array.offset, len(texts), np.array(stores, np.int64))
+    _validity, views, *stores, sizes = (address or 0 for address in array.buffers)
+    keys = _text_keys(views + _VIEW_BYTES * array.offset, len(texts), np.array([*stores, 0], np.int64), sizes)
     if texts.has_nulls():
         keys[texts.is_null().to_numpy()] = 0
     return keys
@@ -93,18 +93,24 @@ def _load(_: Any, address: Any) -> Any:
 _word: Any = _load  # Callers leave out the first parameter, which a type checker cannot know.
 
 
-@njit(cache=True, nogil=True)
-def _text_keys(views: int, count: int, stores: NDArray[np.int64]) -> Keys:
+@njit(cache=True, nogil=True, boundscheck=True)
+def _text_keys(views: int, count: int, stores: NDArray[np.int64], sizes: int) -> Keys:
     """Mixes the length with each 8 bytes. The last 8 may overlap others, so nothing past a text is read.
 
-    A short text is read as its whole view, which is padded with zeros. That spares a branch.
+    A short text is read as its whole view, which is padded with zeros. That spares a branch. A long one
+    must lie within its store. `sizes` is where Arrow lists theirs, and the last of `stores` is an empty one.
     """
-    keys = np.empty(count, np.uint64)
+    keys, limits = np.empty(count, np.uint64), np.zeros(len(stores), np.int64)
+    for store in range(len(stores) - 1):
+        limits[store] = _word(sizes + 8 * store)
     for i in range(count):
         view = views + _VIEW_BYTES * i
         length, place = np.int64(_word(view)) & 0xFFFF_FFFF, np.int64(_word(view + 8))
         is_long = length > _INLINE_BYTES
-        stored = stores[(place & 0xFFFF_FFFF) * is_long] + (place >> 32 & 0xFFFF_FFFF)
+        store, within = (place & 0xFFFF_FFFF) * is_long, place >> 32 & 0xFFFF_FFFF
+        if is_long & (within + length > limits[store]):
+            raise IndexError("a text lies outside its store")
+        stored = stores[store] + within
         start, size = (stored, length) if is_long else (np.int64(view), np.int64(_VIEW_BYTES))
         key, offset = mix(np.uint64(length + 1), _word(start)), 8
         while offset < size - 8:

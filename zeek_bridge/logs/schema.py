@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 import polars as pl
@@ -14,8 +15,20 @@ DEFAULT_SEVERITY = 3  # Suricata's, for a rule with no class.
 FIRST_INTEL_ID = 1 << 32  # The signature ids of Zeek's intel hits lie above all of Suricata's.
 OWN_INTEL_SOURCE = "zeek-bridge"
 
+
+class Schema(pl.Schema):
+    """Keeps its empty frame, since making one takes a millisecond and each batch needs a dozen."""
+
+    def to_frame(self) -> pl.DataFrame:  # type: ignore[override]
+        return self._empty.clone()
+
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
+        return super().to_frame()
+
+
 # Columns down to `proto` are never null. In the others, null means that Zeek left the field unset.
-FLOWS = pl.Schema(
+FLOWS = Schema(
     {
         "sensor": pl.String,  # Empty unless several sensors feed one state.
         "ts": pl.Float64,  # Epoch seconds of the first packet.
@@ -43,7 +56,7 @@ FLOWS = pl.Schema(
 
 # Endpoints are spelled as Zeek would spell them, ICMP "ports" included. They are the packet's, so the
 # source may be either side of the flow. Addresses are null for alerts on frames that are not IP.
-ALERTS = pl.Schema(
+ALERTS = Schema(
     {  # type: ignore[arg-type]
         "sensor": pl.String,
         "ts": pl.Float64,  # Epoch seconds of the packet.
@@ -66,7 +79,7 @@ ALERTS = pl.Schema(
 
 # Signs that Suricata was running: a row for each `stats` record, and one with null counters for the
 # start of each minute that has events of any type.
-ACTIVITY = pl.Schema(
+ACTIVITY = Schema(
     {
         "sensor": pl.String,
         "ts": pl.Float64,
@@ -81,7 +94,7 @@ ACTIVITY = pl.Schema(
 # In the others, null means unset, or that this site does not log the field. Names are in lower case.
 _OF_FLOW: dict[str, Any] = {name: FLOWS[name] for name in FLOWS.names()[: FLOWS.names().index("proto")]}
 
-DNS = pl.Schema(
+DNS = Schema(
     {
         **_OF_FLOW,
         "query": pl.String,
@@ -91,7 +104,7 @@ DNS = pl.Schema(
     }
 )
 
-SSL = pl.Schema(
+SSL = Schema(
     {
         **_OF_FLOW,
         "version": pl.String,  # As Zeek spells it: "TLSv12".
@@ -109,7 +122,7 @@ SSL = pl.Schema(
     }
 )
 
-HTTP = pl.Schema(
+HTTP = Schema(
     {
         **_OF_FLOW,
         "method": pl.String,
@@ -124,7 +137,7 @@ HTTP = pl.Schema(
     }
 )
 
-X509 = pl.Schema(
+X509 = Schema(
     {
         "sensor": pl.String,
         "ts": pl.Float64,
@@ -167,7 +180,7 @@ def filled(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 
 def extended(schema: pl.Schema, **columns: Any) -> pl.Schema:
-    return pl.Schema({**schema, **columns})
+    return Schema({**schema, **columns})
 
 
 # How far each file or partition has been read, as JSON values that only their source interprets.

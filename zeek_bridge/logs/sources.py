@@ -26,6 +26,7 @@ B = TypeVar("B", bound=Batch)
 # Each batch costs some milliseconds whatever its size, so where a block yields few rows, several are read.
 FLOWS_PER_BATCH, ALERTS_PER_BATCH = 140_000, 10_000
 MAX_BLOCKS = 3
+MAX_EVENT_BLOCKS = 6  # A flow takes seven times the bytes in EVE's events that it does in a conn log.
 DETAIL_BLOCKS = 6  # In one batch.
 DETAILS_AHEAD_S = 60  # Rows are stamped when a request begins and written when it ends, so not in order.
 
@@ -83,7 +84,11 @@ def eve_flow_logs(
     def opened(name: str, paths: list[str]) -> Source[FlowBatch]:
         follower, parser = Follower(EVE, paths, positions, follow=follow, sensor=name), EveFlowParser(name)
         return _Parsed(
-            follower, lambda blocks: parser.parse(*map(bytes, blocks)), _flow_share, NO_FLOW_EVENTS
+            follower,
+            lambda blocks: parser.parse(*map(bytes, blocks)),
+            _flow_share,
+            NO_FLOW_EVENTS,
+            MAX_EVENT_BLOCKS,
         )
 
     return _each_sensor(patterns, sensor, opened)
@@ -168,11 +173,12 @@ class _Parsed(Generic[B]):
         parse: Callable[[list[Block]], B],
         fullness: Callable[[B], float],
         if_barren: str,
+        max_blocks: int = MAX_BLOCKS,
     ) -> None:
         self._follower = follower
         self._parse = parse
         self._fullness = fullness
-        self._blocks = 1
+        self._blocks, self._max_blocks = 1, max_blocks
         self._if_barren = if_barren  # A warning, until it is given or a record comes.
         self._barren_lines = 0
 
@@ -188,7 +194,9 @@ class _Parsed(Generic[B]):
             self._if_barren = ""
         elif self._if_barren:
             self._barren_lines += sum(len(_DATA_LINE.findall(block.lines)) for block in raw.blocks)
-        self._blocks = min(max(int(self._blocks / fullness), 1), MAX_BLOCKS) if fullness else MAX_BLOCKS
+        self._blocks = min(
+            max(int(self._blocks / fullness), 1) if fullness else self._max_blocks, self._max_blocks
+        )
         return batch
 
     def backlog_bytes(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import reduce
 from ipaddress import ip_address
 from operator import or_
+from typing import Any
 
 import polars as pl
 
@@ -77,7 +78,7 @@ def of_flows(flows: pl.DataFrame) -> pl.DataFrame:
             ("tcp_flags_tc", str.islower),
         )
     }
-    tcp = pl.when(pl.col("proto") == TCP).then(pl.struct(**flags, syn=True, state=pl.lit("closed")))
+    tcp = pl.when(pl.col("proto") == TCP).then(_object(**flags, syn=True, state=pl.lit("closed")))
     return _of_flow(rows, "flow", app_proto=pl.col("service").replace(_APP_PROTOCOLS), flow=flow, tcp=tcp)
 
 
@@ -97,11 +98,11 @@ def _of_look_ups(dns: pl.DataFrame) -> list[pl.DataFrame]:
     answer = pl.struct(rrname="query", rrtype="qtype", ttl=300, rdata="answers")
     has_answer = pl.col("answers").is_not_null()
     grouped = {kind: pl.when(qtype=kind).then(pl.concat_list("answers")) for kind in ("A", "AAAA")}
-    question = pl.struct(version=2, type=pl.lit("query"), **asked, tx_id=0, opcode=0)
-    reply = pl.struct(
+    question = _object(version=2, type=pl.lit("query"), **asked, tx_id=0, opcode=0)
+    reply = _object(
         version=2, type=pl.lit("answer"), flags=pl.lit("8180"), qr=True, rd=True, ra=True, opcode=0,
         **asked, rcode="rcode", answers=pl.when(has_answer).then(pl.concat_list(answer)),
-        grouped=pl.when(has_answer).then(pl.struct(**grouped)),
+        grouped=pl.when(has_answer).then(_object(**grouped)),
     )  # fmt: skip
     return [_of_flow(rows, "dns", dns=question), _of_flow(rows.drop_nulls("rcode"), "dns", dns=reply)]
 
@@ -176,3 +177,7 @@ def as_json(*columns: pl.Expr, **fields: pl.Expr) -> pl.Expr:
 
 def iso(seconds: pl.Expr, zone: str = "+0000") -> pl.Expr:
     return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).dt.strftime(f"%FT%T%.6f{zone}")
+
+
+def _object(**fields: Any) -> pl.Expr:
+    return pl.struct(eager=False, **fields)

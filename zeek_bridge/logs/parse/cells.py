@@ -58,6 +58,18 @@ def first_bytes(count: int) -> np.uint64:
     return ~(~_U(0) << half << half)
 
 
+def short_word(text: bytes) -> int:
+    """A text of under eight bytes as one number: its length, then its bytes."""
+    return int.from_bytes(bytes([len(text)]) + text, "little")
+
+
+@inlined
+def short_word_at(text: Text, before: int, after: int) -> np.uint64:
+    """The `short_word` of a field. That of a longer field is no text's."""
+    length = min(after - before - 1, 8)
+    return _U(length) | (word_at(text, before + 1) & first_bytes(length)) << _U(8)
+
+
 @inlined
 def _longest(before: Offsets, after: Offsets) -> int:
     longest = 0

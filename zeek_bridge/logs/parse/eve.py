@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from socket import AF_INET6, inet_ntop, inet_pton
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,7 +17,7 @@ from zeek_bridge.logs.parse.columns import number_in
 from zeek_bridge.logs.parse.conn import ZeekParser
 from zeek_bridge.logs.parse.envelopes import unwrapped
 from zeek_bridge.logs.parse.jsonl import Path
-from zeek_bridge.logs.parse.lines import joined, split_lines
+from zeek_bridge.logs.parse.lines import joined, mended, split_lines
 from zeek_bridge.logs.parse.records import VERBATIM, Layout, Records, Wanted, why_broken
 from zeek_bridge.logs.parse.times import iso_seconds
 from zeek_bridge.logs.schema import (
@@ -108,13 +108,28 @@ _IS_WORTH_DECODING = (
 )
 
 
+class Events(NamedTuple):
+    frame: (
+        pl.DataFrame
+    )  # The columns that are wanted of all types, and `ts`. Endpoints are spelled as Zeek's.
+    is_usable: pl.Series
+    records: Records
+    wanted: Mapping[str, Wanted]
+
+    def of_types(self, types: tuple[str, ...], shared: Sequence[str]) -> pl.DataFrame:
+        """The usable events of some types, in their own columns and the `shared` ones."""
+        rows, own = self.records.of_types(types)
+        events = self.frame.select_seq(pl.col(shared).gather(rows)).hstack(_typed(own, self.wanted))
+        return events.filter(self.is_usable.gather(rows))
+
+
 class EveParser:
     """Turns whole lines into alerts and activity. Our own output is passed over."""
 
     def __init__(self, sensor: str = "", wanted: Mapping[str, Wanted] = WANTED) -> None:
         name = pl.lit(sensor, pl.String).alias("sensor")
         self.skipped = Skipped()
-        self._wanted, self._layout = wanted, Layout(wanted)
+        self._wanted, self._layout = wanted, Layout(wanted, "event_type")
         self._corelight = ZeekParser((CORELIGHT,), sensor, self.skipped)
         self._alert_columns = [name, *_alert_columns()]
         self._report_columns = [name, *_report_columns()]
@@ -128,38 +143,38 @@ class EveParser:
 
     def parse_all(
         self, blocks: Sequence[bytes], sift: Callable[[bytes], bytes] = lambda block: block
-    ) -> tuple[pl.DataFrame, EveBatch]:
-        """Also gives every event, in the wanted columns and `ts`. Bad lines are left in `skipped`."""
+    ) -> tuple[Events, EveBatch]:
+        """Also gives every event. Bad lines are left in `skipped`."""
         zeek_style = [block for block in blocks if _is_zeek_style(block)]
         parts = [sift(bare_events(block)) for block in blocks if not _is_zeek_style(block)]
         records = Records(parts, self._layout)
-        events = records.frame.select_seq(
-            _typed(found, self._wanted[found.name].dtype) for found in records.frame
-        )
-        events = events.with_columns(ts=iso_seconds(events["timestamp"]), vlan=_outer_tag(events["vlan"]))
+        events = _typed(records.frame, self._wanted)
+        events = events.with_columns_seq(ts=iso_seconds(events["timestamp"]), vlan=_outer_tag(events["vlan"]))
+        events = _endpoints(events)
         is_theirs, usable = events.select_seq(_IS_SURICATAS, _IS_USABLE)
         if len(broken := records.broken):
             self.skipped.add(len(broken), why_broken(broken), broken[0])
         if len(bad := records.lines(is_theirs & ~usable)):
             self.skipped.add(len(bad), "their timestamp or signature_id is missing or impossible", bad[0])
-        events = events.filter(is_theirs & usable)
-        alerts = self._alerts(events.select_seq(*WANTED, "ts").filter(_IS_ALERT))
+        every = Events(events, is_theirs & usable, records, self._wanted)
+        events = events.filter(every.is_usable)
+        alerts = self._alerts(_few(events, _IS_ALERT))
         if zeek_style:
             theirs = self._corelight.parse(zeek_style)[CORELIGHT.name].filter(~_HAS_OUR_SIGNATURE)
             alerts = stacked([alerts, theirs])
-        return events, EveBatch(alerts, self._activity(events))
+        return every, EveBatch(alerts, self._activity(events))
 
     def _alerts(self, records: pl.DataFrame) -> pl.DataFrame:
         if records.is_empty():
             return ALERTS.to_frame()
-        alerts = endpoints(records).select(self._alert_columns)
-        return alerts.with_columns(
+        alerts = records.select_seq(self._alert_columns)
+        return alerts.with_columns_seq(
             _metadata(alerts["metadata"]), iso_seconds(alerts["flow_start"]).alias("flow_start")
         )
 
     def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
-        minutes = events.select(self._minute_columns)
-        reports = events.filter(_IS_STATS).select(self._report_columns)
+        minutes = events.select_seq(self._minute_columns)
+        reports = _few(events, _IS_STATS).select_seq(self._report_columns)
         return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
 
 
@@ -172,10 +187,15 @@ def _is_zeek_style(block: bytes) -> bool:
     return bool(_ZEEK_STYLE.search(block, 0, _PEEK_BYTES)) and b'"event_type' not in block
 
 
-def endpoints(events: pl.DataFrame) -> pl.DataFrame:
+def _few(events: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+    """As `filter`, which would pass over every row of every column."""
+    return events.select_seq(pl.all().gather(events.select_seq(which.arg_true()).to_series()))
+
+
+def _endpoints(events: pl.DataFrame) -> pl.DataFrame:
     """With the addresses, ports and protocol spelled as Zeek would."""
-    events = events.with_columns_seq(_protocol()).with_columns_seq(_ports())
-    return events.with_columns(_shorten_ipv6(events["src_ip"]), _shorten_ipv6(events["dest_ip"]))
+    events = events.with_columns_seq(_protocols(events["proto"])).with_columns_seq(_ports())
+    return events.with_columns_seq(_shorten_ipv6(events["src_ip"]), _shorten_ipv6(events["dest_ip"]))
 
 
 def _worth_decoding(block: bytes) -> bytes:
@@ -185,17 +205,26 @@ def _worth_decoding(block: bytes) -> bytes:
 
 
 def _outer_tag(lists: pl.Series) -> pl.Series:
+    if lists.null_count() == len(lists):
+        return lists.cast(pl.UInt16)
     distinct = lists.unique()
     return lists.replace_strict(distinct, distinct.str.extract(r"(\d+)"), return_dtype=pl.String).cast(
         pl.UInt16, strict=False
     )
 
 
-def _typed(found: pl.Series, wanted: pl.DataType) -> pl.Expr:
-    column = pl.col(found.name)
+def _typed(found: pl.DataFrame, wanted: Mapping[str, Wanted]) -> pl.DataFrame:
+    return found.select_seq(
+        _as_wanted(name, dtype, wanted[name].dtype) for name, dtype in found.schema.items()
+    )
+
+
+@cache
+def _as_wanted(name: str, found: pl.DataType, wanted: pl.DataType) -> pl.Expr:
+    column = pl.col(name)
     if not wanted.is_numeric():
         return pl.when(column != "").then(column)
-    return number_in(column, wanted) if found.dtype == pl.String else column.cast(wanted, strict=False)
+    return number_in(column, wanted) if found == pl.String else column.cast(wanted, strict=False)
 
 
 def _minute_columns() -> list[pl.Expr]:
@@ -212,14 +241,11 @@ def _report_columns() -> list[pl.Expr]:
     return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
 
-@cache
-def _protocol() -> pl.Expr:
-    name = pl.col("proto").str.to_uppercase()
-    return pl.coalesce(
-        name.replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8),
-        name.cast(pl.UInt8, strict=False),
-        pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
-    )
+def _protocols(names: pl.Series) -> pl.Series:
+    distinct = names.unique()
+    numbers = distinct.str.to_uppercase().replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8)
+    numbers = numbers.fill_null(distinct.cast(pl.UInt8, strict=False)).fill_null(UNKNOWN_PROTOCOL)
+    return names.replace_strict(distinct, numbers, return_dtype=pl.UInt8).cast(pl.UInt8)
 
 
 @cache
@@ -253,12 +279,12 @@ def _alert_columns() -> list[pl.Expr]:
 
 
 def _shorten_ipv6(addresses: pl.Series) -> pl.Series:
-    written_out = addresses.filter(addresses.str.contains(":", literal=True)).unique()
-    if written_out.is_empty():
-        return addresses
-    return addresses.replace(
-        written_out, pl.Series(list(map(_as_zeek_spells, written_out.to_list())), dtype=pl.String)
-    )
+    def shortened(written_out: pl.Series) -> pl.Series:
+        distinct = written_out.unique()
+        short = pl.Series(list(map(_as_zeek_spells, distinct.to_list())), dtype=pl.String)
+        return written_out.replace_strict(distinct, short)
+
+    return mended(addresses, addresses.str.contains(":", literal=True), shortened)
 
 
 def _as_zeek_spells(text: str) -> str | None:

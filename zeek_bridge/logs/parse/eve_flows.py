@@ -11,7 +11,7 @@ import polars as pl
 from zeek_bridge.logs import kinds
 from zeek_bridge.logs.kinds import LIST, TEXT
 from zeek_bridge.logs.parse.columns import conform, convert
-from zeek_bridge.logs.parse.eve import WANTED, EveParser, endpoints
+from zeek_bridge.logs.parse.eve import WANTED, EveParser
 from zeek_bridge.logs.parse.lines import mended
 from zeek_bridge.logs.parse.readers import without_values
 from zeek_bridge.logs.parse.records import VERBATIM, Wanted
@@ -39,14 +39,22 @@ _FIELDS: dict[str, dict[str, pl.DataType]] = {
         **{"http_refer": TEXT, "status": pl.UInt16(), "length": pl.Int64()},
     },
 }
+_FLOW, _DNS, _HANDSHAKE, _HTTP = ("flow",), ("dns",), ("tls", "quic"), ("http",)  # Types of event.
+_TYPES_WITH = {"flow": _FLOW, "tcp": _FLOW, "dns": _DNS, "tls": _HANDSHAKE, "http": _HTTP}
 _WANTED = {
     **WANTED,
-    **{key: Wanted(TEXT, [(key,)]) for key in ("flow_id", "app_proto")},
-    **{key: Wanted(dtype, [(part, key)]) for part in _FIELDS for key, dtype in _FIELDS[part].items()},
-    **{key: Wanted(LIST, [("dns", "grouped", key)]) for key in _ANSWER_TYPES},
-    **{key: Wanted(TEXT, [("tls", key), ("quic", key)]) for key in ("sni", "ja4")},
-    "ja3": Wanted(TEXT, [("tls", "ja3", "hash"), ("quic", "ja3", "hash")]),
+    "flow_id": Wanted(TEXT, [("flow_id",)]),
+    "app_proto": Wanted(TEXT, [("app_proto",)], _FLOW),
+    **{
+        key: Wanted(dtype, [(part, key)], _TYPES_WITH[part])
+        for part in _FIELDS
+        for key, dtype in _FIELDS[part].items()
+    },
+    **{key: Wanted(LIST, [("dns", "grouped", key)], _DNS) for key in _ANSWER_TYPES},
+    **{key: Wanted(TEXT, [("tls", key), ("quic", key)], _HANDSHAKE) for key in ("sni", "ja4")},
+    "ja3": Wanted(TEXT, [("tls", "ja3", "hash"), ("quic", "ja3", "hash")], _HANDSHAKE),
 }
+_PACKET = {"src_ip": "orig_h", "src_port": "orig_p", "dest_ip": "resp_h", "dest_port": "resp_p"}
 
 _SERVICES = {"tls": "ssl", "quic": "quic,ssl", "http2": "http", "krb5": "krb", "dcerpc": "dce_rpc"}
 _VERSIONS = {"TLSv1": "TLSv10", "TLS 1.1": "TLSv11", "TLS 1.2": "TLSv12", "TLS 1.3": "TLSv13"}
@@ -71,25 +79,21 @@ class EveFlowParser:
     def parse(self, *blocks: bytes) -> FlowBatch:
         events, eve = self._eve.parse_all(blocks)
 
-        def of_type(is_wanted: pl.Expr, *parts: str, more: tuple[str, ...] = ()) -> pl.DataFrame:
-            columns = [key for part in parts for key in _FIELDS[part]]
-            packet = ["src_ip", "src_port", "dest_ip", "dest_port", "proto", "icmp_type", "icmp_code"]
-            rows = events.select_seq("ts", "event_type", "flow_id", *packet, *columns, *more).filter(
-                is_wanted
-            )
-            names = {"src_ip": "orig_h", "src_port": "orig_p", "dest_ip": "resp_h", "dest_port": "resp_p"}
-            return endpoints(rows).rename(names).with_columns_seq(uid="S" + pl.col("flow_id"))
+        def of_types(types: tuple[str, ...], *more: str) -> pl.DataFrame:
+            rows = events.of_types(types, ["ts", "flow_id", *_PACKET, *more])
+            return rows.rename(_PACKET).with_columns_seq(uid="S" + pl.col("flow_id"))
 
-        ended = of_type(_TYPE == "flow", "flow", "tcp", more=("flow_start", "app_proto", "vlan"))
-        flows, usable = convert(_flows(ended), self._sensor)
-        look_ups = self._paired(_look_ups(of_type(_TYPE == "dns", "dns", more=_ANSWER_TYPES)), flows, events)
-        is_handshake = (_TYPE == "tls") | ((_TYPE == "quic") & pl.col("sni").is_not_null())
-        handshakes = _handshakes(of_type(is_handshake, "tls", more=("sni", "ja3", "ja4")))
+        flows, usable = convert(_flows(of_types(_FLOW, "proto", "flow_start", "vlan")), self._sensor)
+        now = events.frame["ts"].filter(events.is_usable).tail(5).median()
+        look_ups = self._paired(_look_ups(of_types(_DNS)), flows, now)
+        is_handshake = (_TYPE == "tls") | pl.col("sni").is_not_null()
+        handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter(is_handshake))
+        certificates = handshakes.drop_nulls("certificate").unique("certificate", maintain_order=True)
         details = Details(
             conform(look_ups, self._sensor, kinds.DNS),
             conform(handshakes, self._sensor, kinds.SSL),
-            conform(_requests(of_type(_TYPE == "http", "http")), self._sensor, kinds.HTTP),
-            conform(handshakes.unique("certificate", maintain_order=True), self._sensor, kinds.X509),
+            conform(_requests(of_types(_HTTP)), self._sensor, kinds.HTTP),
+            conform(certificates, self._sensor, kinds.X509),
         )
         if unusable := len(flows) - int(usable.sum()):
             self._eve.skipped.add(unusable, "a flow event has no flow_id, flow.start or addresses")
@@ -98,7 +102,7 @@ class EveFlowParser:
             flows.filter(usable), details, eve.alerts, eve.activity, bad_lines=bad_lines, bad_because=why
         )
 
-    def _paired(self, messages: pl.DataFrame, flows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    def _paired(self, messages: pl.DataFrame, flows: pl.DataFrame, now: object) -> pl.DataFrame:
         """One row for each look-up: its reply or, once none can be expected, its question."""
         replies, questions = messages.filter("is_reply"), messages.filter(~pl.col("is_reply"))
         questions = pl.concat([self._unanswered, questions]) if len(self._unanswered) else questions
@@ -106,12 +110,13 @@ class EveFlowParser:
         if questions.is_empty():
             self._unanswered = questions
             return replies
-        now = events["ts"].tail(5).median()
-        is_over = pl.col("uid").is_in(flows["uid"].implode()).fill_null(True)
+        ended = flows["uid"].filter(flows["uid"].is_in(questions["uid"].implode()))  # The few are indexed.
+        is_over = pl.col("uid").is_in(ended.implode()).fill_null(True)
         is_over |= (pl.col("ts") + REPLY_WAIT_S < pl.lit(now, pl.Float64)).fill_null(False)
         is_over |= pl.int_range(pl.len()) + MAX_UNANSWERED < pl.len()
-        self._unanswered = questions.filter(~is_over)
-        return pl.concat([questions.filter(is_over), replies]).sort("ts", maintain_order=True)
+        given_up = questions.select_seq(is_over).to_series()
+        self._unanswered = questions.filter(~given_up)
+        return pl.concat([questions.filter(given_up), replies]).sort("ts", maintain_order=True)
 
 
 def _flows(events: pl.DataFrame) -> pl.DataFrame:

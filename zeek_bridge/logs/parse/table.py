@@ -26,12 +26,34 @@ _STRING, _INTEGER, _FLOAT = map(na.c_schema, (na.string_view(), na.int64(), na.f
 class Column(NamedTuple):
     field: int
     dtype: pl.DataType
+    group: int = 0  # The rows for which it is read. Group 0 has them all.
+
+
+class Groups(NamedTuple):
+    """Sorts rows by the text in one field, so that a column which few rows have costs the others nothing."""
+
+    field: int
+    words: Words  # Texts of under eight bytes.
+    groups: NDArray[np.int64]  # That of each word, from 1 on.
+
+    @classmethod
+    def of(cls, field: int, groups: Sequence[Sequence[str]]) -> "Groups":
+        numbers = {text: number for number, texts in enumerate(groups, 1) for text in texts}
+        words = [cells.short_word(text.encode()) for text in numbers]
+        return cls(field, np.array(words, np.uint64), np.array([*numbers.values()], np.int64))
+
+    @property
+    def total(self) -> int:
+        return int(self.groups.max(initial=0)) + 1
+
+
+_NO_GROUPS = Groups.of(0, ())
 
 
 class _Sheet(NamedTuple):
     """What the kernel is to read, and room for it. Texts and numbers each have a row for each column."""
 
-    text_fields: NDArray[np.int64]
+    text_fields: NDArray[np.int64]  # Each with its group.
     views: Words
     store: Words
     number_fields: NDArray[np.int64]
@@ -40,50 +62,71 @@ class _Sheet(NamedTuple):
     present: NDArray[np.bool_]
     are_plain: NDArray[np.bool_]
     lines: Offsets  # Where each row starts and stops.
+    groups: Groups
+    counts: NDArray[np.int64]  # The rows so far in each group.
+    members: Offsets  # The rows of each group.
 
     @classmethod
-    def blank(cls, texts: list[Column], numbers: list[Column], rows: int, text_bytes: int) -> "_Sheet":
+    def blank(
+        cls, texts: list[Column], numbers: list[Column], groups: Groups, rows: int, text_bytes: int
+    ) -> "_Sheet":
         return cls(
-            np.array([column.field for column in texts], np.int64),
+            np.array([(column.field, column.group) for column in texts], np.int64).reshape(-1, 2),
             np.empty((len(texts), 2 * rows), np.uint64),
             np.empty(text_bytes // 6 + SPARE_WORDS, np.uint64),  # At worst, 18 bytes take three words.
-            np.array([column.field for column in numbers], np.int64),
+            np.array([(column.field, column.group) for column in numbers], np.int64).reshape(-1, 2),
             np.array([column.dtype.is_float() for column in numbers], np.bool_),
             np.empty((len(numbers), rows), np.int64),
             np.empty((len(numbers), rows), np.bool_),
             np.ones(len(numbers), np.bool_),
             np.empty((rows, 2), np.int32),
+            groups,
+            np.zeros(groups.total, np.int64),
+            np.empty((groups.total, rows), np.int32),
         )
 
-    def columns(self, rows: int, stored: int) -> Iterator[pl.Series | None]:
+    def columns(self, stored: int) -> Iterator[pl.Series | None]:
         """The texts, then the numbers; None for numbers that were not all plain."""
 
-        def series(kind: Any, *buffers: np.ndarray | None) -> pl.Series:
+        def series(kind: Any, group: int, *buffers: np.ndarray | None) -> pl.Series:
+            rows = int(self.counts[group])
             return pl.Series(na.c_array_from_buffers(kind, rows, buffers, validation_level="none"))
 
         store, present = self.store[:stored].copy(), np.packbits(self.present, axis=1, bitorder="little")
-        for views in self.views:
-            yield series(_STRING, None, views, store, np.array([store.nbytes]))
+        for views, (_, group) in zip(self.views, self.text_fields, strict=True):
+            yield series(_STRING, group, None, views, store, np.array([store.nbytes]))
         for place, numbers in enumerate(self.numbers):
-            kind = _FLOAT if self.are_floats[place] else _INTEGER
-            yield series(kind, present[place], numbers) if self.are_plain[place] else None
+            kind, group = _FLOAT if self.are_floats[place] else _INTEGER, self.number_fields[place, 1]
+            yield series(kind, group, present[place], numbers) if self.are_plain[place] else None
 
 
 class Table:
     """The lines that are rows of the `layout`, as a `frame` of texts, Int64 and Float64.
 
     A missing text is empty. A column of numbers comes as text unless all are plain digits, with or without
-    a point, so that other spellings are for the caller to cast.
+    a point, so that other spellings are for the caller to cast. The columns of further `groups` are in
+    `frames`, and `members` says which rows those have.
     """
 
     def __init__(
-        self, parts: Sequence[bytes], layout: tsv.Shape | jsonl.Keys, columns: Mapping[str, Column]
+        self,
+        parts: Sequence[bytes],
+        layout: tsv.Shape | jsonl.Keys,
+        columns: Mapping[str, Column],
+        groups: Groups = _NO_GROUPS,
     ) -> None:
+        self._groups = groups
         self._parts, self._layout = [_as_lines(part) for part in parts if part], layout
         found = self._read(columns)
-        if odd := {name: Column(columns[name].field, pl.String()) for name in columns if name not in found}:
+        if odd := {name: columns[name]._replace(dtype=pl.String()) for name in columns if name not in found}:
             found |= self._read(odd)
-        self.frame = pl.DataFrame([column.alias(name) for name, column in found.items()])
+        self.frames = [
+            pl.DataFrame(
+                [column.alias(name) for name, column in found.items() if columns[name].group == group]
+            )
+            for group in range(groups.total)
+        ]
+        self.frame = self.frames[0]
 
     def lines(self) -> pl.Series:
         """The line of each row."""
@@ -109,13 +152,16 @@ class Table:
         numbers = {name: column for name, column in columns.items() if column.dtype.is_numeric()}
         texts = {name: column for name, column in columns.items() if name not in numbers}
         room = sum(cells.most_rows(part, least_bytes) for part in self._parts)
-        sheet = _Sheet.blank([*texts.values()], [*numbers.values()], room, sum(map(len, self._parts)))
-        rows = stored = offset = 0
+        sheet = _Sheet.blank(
+            [*texts.values()], [*numbers.values()], self._groups, room, sum(map(len, self._parts))
+        )
+        stored = offset = 0
         for part in self._parts:
-            rows, stored = _fill(sheet, rows, stored, part, offset, shape, keys)
+            stored = _fill(sheet, stored, part, offset, shape, keys)
             offset += len(part)
-        self._lines = sheet.lines[:rows]
-        named = zip([*texts, *numbers], sheet.columns(rows, stored), strict=True)
+        self._lines = sheet.lines[: sheet.counts[0]]
+        self.members = [rows[:count] for rows, count in zip(sheet.members, sheet.counts, strict=True)]
+        named = zip([*texts, *numbers], sheet.columns(stored), strict=True)
         return {name: column for name, column in named if column is not None}
 
 
@@ -128,14 +174,13 @@ def _as_lines(part: bytes) -> Text:
 @kernel
 def _fill(
     sheet: _Sheet,
-    rows: int,
     stored: int,
     part: Text,
     offset: int,
     shape: tsv.Shape | None,
     keys: jsonl.Keys | None,
-) -> tuple[int, int]:
-    """Adds a part to the `rows` and words `stored` so far, and returns the new totals."""
+) -> int:
+    """Adds a part to the sheet, after the words `stored` so far. Returns how many there then are."""
     start = 0
     while start < len(part):
         stop = min(start + STRETCH_BYTES, len(part))
@@ -146,9 +191,9 @@ def _fill(
             fields = tsv.split(text, shape)
         if keys is not None:
             fields = jsonl.split(text, keys)
-        stored = _add_rows(sheet, rows, stored, text, offset + start - SPAN_BYTES, fields)
-        start, rows = stop, rows + len(fields.after_line)
-    return rows, stored
+        stored = _add_rows(sheet, stored, text, offset + start - SPAN_BYTES, fields)
+        start = stop
+    return stored
 
 
 @kernel
@@ -162,20 +207,52 @@ def _with_margins(stretch: Text) -> Text:
 
 
 @kernel
-def _add_rows(sheet: _Sheet, rows: int, stored: int, text: Text, offset: int, fields: Fields) -> int:
-    count, lines = len(fields.after_line), sheet.lines[rows:]
-    for row in range(count):
+def _add_rows(sheet: _Sheet, stored: int, text: Text, offset: int, fields: Fields) -> int:
+    starts, lines = sheet.counts.copy(), sheet.lines[sheet.counts[0] :]
+    for row in range(len(fields.after_line)):
         lines[row, 0] = offset + fields.before_line[row] + 1
         lines[row, 1] = offset + fields.after_line[row] + 1
-    for place, field in enumerate(sheet.text_fields):
-        before, after = fields.before[field, :count], fields.after[field, :count]
-        stored = cells.views(text, before, after, sheet.views[place, 2 * rows :], sheet.store, stored)
-    for place, field in enumerate(sheet.number_fields):
-        before, after = fields.before[field, :count], fields.after[field, :count]
-        numbers = sheet.numbers[place, rows : rows + count]
+        sheet.members[0, starts[0] + row] = starts[0] + row
+    sheet.counts[0] += len(fields.after_line)
+    _sort_into_groups(sheet, text, fields, starts[0])
+    for place, (field, group) in enumerate(sheet.text_fields):
+        before, after = _cells(sheet, starts, fields, field, group)
+        out = sheet.views[place, 2 * starts[group] :]
+        stored = cells.views(text, before, after, out, sheet.store, stored)
+    for place, (field, group) in enumerate(sheet.number_fields):
+        before, after = _cells(sheet, starts, fields, field, group)
+        numbers = sheet.numbers[place, starts[group] : sheet.counts[group]]
         if sheet.are_floats[place]:
             cells.decimals(text, before, after, numbers.view(np.float64))
         else:
             cells.integers(text, before, after, numbers)
-        sheet.are_plain[place] &= cells.mark_numbers(before, after, numbers, sheet.present[place, rows:])
+        present = sheet.present[place, starts[group] :]
+        sheet.are_plain[place] &= cells.mark_numbers(before, after, numbers, present)
     return stored
+
+
+@kernel
+def _sort_into_groups(sheet: _Sheet, text: Text, fields: Fields, first_row: int) -> None:
+    field, words, groups = sheet.groups
+    before, after, counts, members = fields.before[field], fields.after[field], sheet.counts, sheet.members
+    for row in range(len(fields.after_line) if len(words) else 0):
+        word = cells.short_word_at(text, before[row], after[row])
+        for place in range(len(words)):
+            if word == words[place]:
+                members[groups[place], counts[groups[place]]] = first_row + row
+                counts[groups[place]] += 1
+
+
+@kernel
+def _cells(
+    sheet: _Sheet, starts: NDArray[np.int64], fields: Fields, field: int, group: int
+) -> tuple[Offsets, Offsets]:
+    """Where a field is in the rows that a group has gained since `starts`."""
+    rows = sheet.members[group, starts[group] : sheet.counts[group]]
+    before, after = fields.before[field], fields.after[field]
+    if not group:
+        return before[: len(rows)], after[: len(rows)]
+    chosen = np.empty((2, len(rows)), np.int32)
+    for place in range(len(rows)):
+        chosen[0, place], chosen[1, place] = before[rows[place] - starts[0]], after[rows[place] - starts[0]]
+    return chosen[0], chosen[1]

@@ -1,30 +1,27 @@
 """Turns the times of logs and frames into epoch seconds."""
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-# polars reads ISO 8601 ten times as fast at a fixed width. So the fraction and the zone are read apart.
-_FORMAT, _WIDTH = "%Y-%m-%dT%H:%M:%S", len("2024-05-01T12:00:00")
-_PARTS = {"time": pl.first().str.head(_WIDTH), "rest": pl.first().str.slice(_WIDTH)}
-_ZONE_AT = pl.col("rest").str.find("[Zz+-]").alias("zone_at")
-_ZONE, _FRACTION = pl.col("rest").str.slice("zone_at"), "0" + pl.col("rest").str.head("zone_at")
+from zeek_bridge.instructions import inlined, kernel
+from zeek_bridge.logs.parse.cells import Text
 
-
-def _microseconds(text: pl.Expr, format: str, *, repeats: bool) -> pl.Expr:
-    return text.str.to_datetime(format, time_unit="us", strict=False, cache=repeats).dt.epoch("us")
-
-
-_MICROSECONDS = (
-    _microseconds(pl.col("time"), _FORMAT, repeats=False)
-    + _microseconds("1970-01-01T00:00:00" + pl.col("zone"), f"{_FORMAT}%#z", repeats=True)
-    + pl.when(pl.col("fraction") < 1).then(pl.col("fraction") * 1e6).round().cast(pl.Int64, strict=False)
-)
+_FORM = np.frombuffer(b"0000-00-00T00:00:00", np.uint8)
+_ZERO, _POINT, _COLON, _PLUS, _MINUS, _UTC, _LOWER_UTC = b"0.:+-Zz"
+_DAYS_BEFORE_MONTH = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_EPOCH_DAY = 719_162  # Since the first day of the year 1.
+_NANOSECONDS = 10**9
 
 
 def iso_seconds(texts: pl.Series) -> pl.Series:
-    """Of ISO 8601 times with `Z` or an offset; null for anything else."""
-    parts = texts.to_frame().select_seq(**_PARTS).with_columns_seq(_ZONE_AT)
-    parts = parts.with_columns_seq(zone=_ZONE, fraction=_FRACTION.cast(pl.Float64, strict=False))
-    return parts.select_seq(_MICROSECONDS).select_seq(seconds_of(pl.first(), 1_000_000)).to_series()
+    """Of ISO 8601 times with `Z` or an offset; null for anything else.
+
+    polars takes ten times as long over them, and every line of EVE has one to three.
+    """
+    texts = texts.fill_null("")
+    text = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
+    return pl.Series(texts.name, _all_seconds(text, texts.str.len_bytes().to_numpy()), nan_to_null=True)
 
 
 def epoch_seconds(time: pl.Expr) -> pl.Expr:
@@ -34,3 +31,66 @@ def epoch_seconds(time: pl.Expr) -> pl.Expr:
 def seconds_of(ticks: pl.Expr, per_second: int) -> pl.Expr:
     # Dividing by a constant multiplies by its inverse, which misses the number that Zeek would print.
     return ticks // per_second + ticks % per_second / per_second
+
+
+@kernel
+def _all_seconds(text: Text, lengths: NDArray[np.uint32]) -> NDArray[np.float64]:
+    seconds, start = np.empty(len(lengths)), 0
+    for row in range(len(lengths)):
+        seconds[row] = _seconds(text, start, start + lengths[row])
+        start += lengths[row]
+    return seconds
+
+
+@inlined
+def _seconds(text: Text, start: int, end: int) -> float:
+    at = start + len(_FORM)
+    if at >= end:
+        return np.nan
+    for place in (4, 7, 10, 13, 16):
+        if text[start + place] != _FORM[place]:
+            return np.nan
+    year = 100 * _pair(text, start, 99) + _pair(text, start + 2, 99)
+    days = _days(year, _pair(text, start + 5, 12), _pair(text, start + 8, 31))
+    minutes = 60 * _pair(text, start + 11, 23) + _pair(text, start + 14, 59)
+    nanoseconds, scale = 0, _NANOSECONDS
+    if text[at] == _POINT:
+        at += 1
+        while at < end and 0 <= text[at] - _ZERO <= 9:
+            scale //= 10
+            nanoseconds, at = nanoseconds + (text[at] - _ZERO) * scale, at + 1
+    whole = 60 * (1440 * days + minutes - _zone_minutes(text, at, end)) + _pair(text, start + 17, 60)
+    return whole + (nanoseconds + 500) // 1000 / 1e6
+
+
+@inlined
+def _pair(text: Text, at: int, most: int) -> float:
+    """Two digits. Anything else is NaN, which spoils every sum that it enters."""
+    tens, ones = text[at] - _ZERO, text[at + 1] - _ZERO
+    return float(10 * tens + ones) if tens >= 0 and 0 <= ones <= 9 and 10 * tens + ones <= most else np.nan
+
+
+@inlined
+def _days(year: float, month: float, day: float) -> float:
+    """Since 1970."""
+    if not (year >= 1 and month >= 1):
+        return np.nan
+    past, months = int(year) - 1, int(month)
+    is_leap = past % 4 == 3 and (past % 100 != 99 or past % 400 == 399)
+    first = _DAYS_BEFORE_MONTH[months - 1] + (is_leap and months > 2)
+    length = _DAYS_BEFORE_MONTH[months] + (is_leap and months >= 2) - first
+    before = 365 * past + past // 4 - past // 100 + past // 400 + first - _EPOCH_DAY
+    return float(before + day - 1) if 1 <= day <= length else np.nan
+
+
+@inlined
+def _zone_minutes(text: Text, at: int, end: int) -> float:
+    """Of Z, +02, +0200 or +02:00."""
+    length = end - at
+    if length == 1 and text[at] in (_UTC, _LOWER_UTC):
+        return 0.0
+    has_minutes = length == 5 or (length == 6 and text[at + 3] == _COLON)
+    if not ((has_minutes or length == 3) and text[at] in (_PLUS, _MINUS)):
+        return np.nan
+    minutes = 60 * _pair(text, at + 1, 23) + (_pair(text, end - 2, 59) if has_minutes else 0.0)
+    return minutes if text[at] == _PLUS else -minutes
