@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from zeek_bridge.incidents.records import DAY_S, LEVELS, MEDIUM, Destination, Incident
+from zeek_bridge.incidents.records import DAY_S, LEVELS, MEDIUM, WEIGHT, Destination, Incident
 
 UPDATE_EVERY_S = 1800  # The least time between an incident's events that only add destinations.
 MAX_BEHAVIOURS = 4  # Ports that an incident has been sent with. Beyond them, one more is no surprise.
@@ -59,11 +59,10 @@ class Dispatcher:
 
     def review(self, incident: Incident, now: float, budget: int, *, wait: bool = True) -> list[Report]:
         """What goes out now that the incident has changed."""
-        if not (cause := cause_of(incident)):
+        if not (self._may_send(incident, budget) and (cause := cause_of(incident))):
             return []
         if not incident.local:
-            has_room = incident.got_further and self.sent[MEDIUM] < OUTSIDE_SHARE * budget
-            return self._alone(incident, cause) if has_room or not budget else []
+            return self._alone(incident, cause)
         left_s = (incident.sent_at or 0) + UPDATE_EVERY_S - incident.last_seen
         if cause == Cause.DESTINATIONS and wait and left_s > 0:
             if incident.id not in self.waiting:
@@ -99,6 +98,17 @@ class Dispatcher:
     def begin_day(self, day: int) -> None:
         self.day, self.sent, self.hosts = day, [0] * len(LEVELS), {}
 
+    def _may_send(self, incident: Incident, budget: int) -> bool:
+        """False if a later event is sure to tell of it, whatever has changed."""
+        if not budget:
+            return True
+        if not incident.local:  # The daily summary.
+            return incident.got_further and self.sent[MEDIUM] < OUTSIDE_SHARE * budget
+        return incident.id not in self.gathered.get(_OVER_BUDGET, ()) or self._has_room(incident, budget)
+
+    def _has_room(self, incident: Incident, budget: int) -> bool:
+        return sum(self.sent[incident.level :]) < budget
+
     def _alone(self, incident: Incident, cause: Cause) -> list[Report]:
         self.sent[incident.level] += 1
         return [report(incident, cause)]
@@ -109,7 +119,7 @@ class Dispatcher:
         hosts = self.hosts.get(kind, [])
         if kind in self.gathered or (len(hosts) >= OUTBREAK_HOSTS and incident.orig_h not in hosts):
             return kind
-        if sum(self.sent[incident.level :]) >= budget:
+        if not self._has_room(incident, budget):
             return _OVER_BUDGET
         self.hosts[kind] = list(dict.fromkeys([*hosts, incident.orig_h]))
         return None
@@ -138,7 +148,7 @@ def cause_of(incident: Incident) -> Cause | None:
 def report(incident: Incident, cause: Cause) -> Report:
     """Marks the incident as sent. It shows its most suspicious destination among those that are news."""
     news = _new_behaviours(incident) or list(filter(incident.is_unreported, incident.destinations))
-    shown = max(news or incident.destinations, key=lambda each: each.weight)
+    shown = max(news or incident.destinations, key=WEIGHT)
     incident.sent_at = incident.last_seen
     told = _as_it_stands(incident, shown, cause)
     mark_reported(incident)

@@ -48,7 +48,7 @@ class OpenIncidents:
         incident = candidates[at] if tie else self._open(new, local, now)
         if len(incident.destinations) >= (MAX_DESTINATIONS if local else MAX_OUTSIDE_DESTINATIONS):
             least = min(incident.destinations, key=lambda each: (not each.sent, each.recurs, each.weight))
-            incident.other_flows += least.totals.flows
+            incident.other_flows += least.flows
             incident.other_signatures = incident.other_signatures | least.signatures
             remove(incident, least)
         taken = {each.place for each in incident.destinations}
@@ -106,8 +106,8 @@ def extend(incident: Incident, first_seen: float, last_seen: float, spells: int)
 
 def scan_of(incident: Incident) -> str | None:
     """Findings do not count towards a scan: an infection may try many servers."""
-    probed = [each for each in incident.destinations if not each.finding]
-    return scan_pattern(len({each.address for each in probed}), len({each.port for each in probed}))
+    probed = [each.flow for each in incident.destinations if not each.finding]
+    return scan_pattern(len({flow["resp_h"] for flow in probed}), len({flow["resp_p"] for flow in probed}))
 
 
 def remove(incident: Incident, destination: Destination) -> None:
@@ -125,9 +125,10 @@ def _tie(incident: Incident, new: Destination) -> int:
         return 1
     if (family := new.family) and incident.family:
         return 3 * are_related(family, incident.family)
-    on_port = [each for each in incident.destinations if each.port == new.port]
+    port = new.port
+    on_port = [each for each in incident.destinations if each.flow["resp_p"] == port]
     # Bare verdicts have only their port to be known by, even if it is the web's.
-    if on_port and (new.port not in WEB_PORTS or not (new.finding or all(each.finding for each in on_port))):
+    if on_port and (port not in WEB_PORTS or not (new.finding or all(each.finding for each in on_port))):
         return 2
     # Or a false incident that kept growing would take in the infection that follows it.
     latest = incident.first_seen if family else incident.grown_at

@@ -121,8 +121,9 @@ class Ledger:
         """The key and the signatures of each listed entry that has changed since it was published."""
         for table in self._tables[:2]:
             slots = np.flatnonzero(table["changed"])
-            for key, ids in table[["key", "signatures"]][slots[table["listed"][slots]]].tolist():
-                yield key, self._named(ids.tolist())
+            slots = slots[table["listed"][slots]]
+            signatures = map(self._named, table["signatures"][slots].tolist())
+            yield from zip(table["key"][slots].tolist(), signatures, strict=True)
 
     def unnoted(self, keys: Sequence[int]) -> Iterator[Note]:
         """What these hosts and channels have had since their last notes."""

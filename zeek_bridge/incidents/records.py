@@ -1,8 +1,8 @@
 """Incidents and their destinations. These records are plain data, and import nothing heavy."""
 
 import json
-from copy import copy
 from dataclasses import dataclass, field
+from operator import add, attrgetter
 from typing import Any, NamedTuple, Self
 
 from zeek_bridge.channels.findings import Finding
@@ -20,6 +20,8 @@ MANY = 8  # Hosts or ports.
 SCAN_PATTERNS = ("many hosts", "many ports")
 
 Flow = dict[str, Any]  # In the columns of FLOWS, and `end`.
+
+_FLOWS, _COVERED, WEIGHT = map(attrgetter, ("flows", "covered", "weight"))
 
 
 class ChannelId(NamedTuple):
@@ -42,6 +44,9 @@ class Totals(NamedTuple):
     flows: int = 0
     sent_bytes: int = 0
     received_bytes: int = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, self, other))
 
 
 @dataclass(kw_only=True)
@@ -90,6 +95,10 @@ class Destination:
         return Totals(*map(max, self.counted, (channel.flows, channel.sent_bytes, channel.received_bytes)))
 
     @property
+    def flows(self) -> int:
+        return max(self.counted.flows, self.finding.channel.flows) if self.finding else self.counted.flows
+
+    @property
     def covered(self) -> bool:
         return self.dismissed or self.allowed_by is not None
 
@@ -100,7 +109,7 @@ class Destination:
     @property
     def weight(self) -> tuple[bool, bool, float, int]:
         """Ranks it among an incident's destinations. A finding has the most to show."""
-        return not self.covered, self.finding is not None, self.suspicion, self.totals.flows
+        return not self.covered, self.finding is not None, self.suspicion, self.flows
 
     @property
     def family(self) -> list[str]:
@@ -147,7 +156,7 @@ class Incident:
 
     @property
     def flows(self) -> int:
-        return self.other_flows + sum(each.totals.flows for each in self.destinations)
+        return self.other_flows + sum(map(_FLOWS, self.destinations))
 
     @property
     def level(self) -> int:
@@ -167,19 +176,20 @@ class Incident:
 
     @property
     def ranked(self) -> list[Destination]:
-        return sorted(self.destinations, key=lambda each: each.weight, reverse=True)
+        return _ranked(self.destinations)
 
     @property
     def lead(self) -> Destination:
-        return max(self.destinations, key=lambda each: each.weight)
+        return max(self.destinations, key=WEIGHT)
 
     @property
     def family(self) -> list[str]:
-        return [name for each in self.ranked for name in each.family]
+        named = [each for each in self.destinations if each.signatures or each.finding]
+        return [name for each in _ranked(named) for name in each.family]
 
     @property
     def covered(self) -> bool:
-        return all(each.covered for each in self.destinations)
+        return all(map(_COVERED, self.destinations))
 
     @property
     def allowed_by(self) -> int | None:
@@ -194,8 +204,8 @@ class Incident:
 
     def copy(self) -> Self:
         """Shallow below the destinations, whose parts are replaced and never changed in place."""
-        twin = copy(self)
-        twin.destinations = list(map(copy, self.destinations))
+        twin = type(self)(**vars(self))
+        twin.destinations = [Destination(**vars(each)) for each in self.destinations]
         return twin
 
     def dumps(self) -> str:
@@ -211,6 +221,10 @@ class Incident:
 
 def scan_pattern(hosts: int, ports: int) -> str | None:
     return "many ports" if ports >= MANY else "many hosts" if hosts >= MANY else None
+
+
+def _ranked(destinations: list[Destination]) -> list[Destination]:
+    return sorted(destinations, key=WEIGHT, reverse=True)
 
 
 def _destination(stored: Any) -> Destination:

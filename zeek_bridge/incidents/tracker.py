@@ -25,7 +25,7 @@ from zeek_bridge.incidents.flow_filters import unreported_flows
 from zeek_bridge.incidents.grouping import MAX_DESTINATIONS, OpenIncidents, differ, extend, remove, scan_of
 from zeek_bridge.incidents.ledger import NOTE_EVERY_S, OUTSIDE_NOTE_EVERY_S
 from zeek_bridge.incidents.notes import Ledger, Note, Noted
-from zeek_bridge.incidents.records import DAY_S, SPELL_S, Destination, Flow, Incident, Totals
+from zeek_bridge.incidents.records import DAY_S, SPELL_S, Destination, Flow, Incident
 from zeek_bridge.model.verdicts import ATTACK, Scores
 from zeek_bridge.state import State
 
@@ -130,7 +130,8 @@ class Tracker:
             return None
         for key, signatures in self._ledger.changed():
             if incident := self._by_key.get(key):
-                self._add_signatures(incident, key, signatures)
+                if signatures:
+                    self._add_signatures(incident, key, signatures)
                 self._changed[incident.id] = incident
         samples = pl.concat(self._samples) if self._samples else pl.DataFrame()
         if len(samples):
@@ -336,7 +337,7 @@ class Tracker:
         if key == incident.host_key and incident.other_flows:
             incident.other_signatures = incident.other_signatures | signatures
         for each in incident.destinations:
-            if each.key == key and signatures:
+            if each.key == key:
                 each.signatures = each.signatures | signatures
                 self._coverage.mark(each)
 
@@ -369,7 +370,7 @@ def _add_totals(incident: Incident, destination: Destination | None, note: Note)
     if not incident.local:
         incident.scan, incident.served = note.scan or incident.scan, incident.served or note.served
     if destination:
-        destination.counted = Totals(*map(sum, zip(destination.counted, note.totals, strict=True)))
+        destination.counted = destination.counted.plus(note.totals)
         destination.first_seen = min(destination.first_seen, note.first_seen)
         destination.last_seen = max(destination.last_seen, note.last_seen)
     else:
