@@ -30,8 +30,8 @@ def redacted(blocks: Sequence[Block]) -> tuple[list[Block], FlowBatch]:
     batches = [parser.parse(block.header + block.lines) for block in blocks] or [parser.parse(b"")]
     details, flows = list[Block](), list[Block]()
     for block, batch in zip(blocks, batches, strict=False):
-        details += _details(batch)
-        if len(batch.flows) == _record_count(block):
+        details += (own := list(_details(batch)))
+        if len(batch.flows) == _record_count(block) and not own:
             flows.append(block)
         elif len(batch.flows):
             flows.append(_as_tsv(KINDS["conn"], batch.flows))
