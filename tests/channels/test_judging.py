@@ -219,3 +219,20 @@ def test_the_host_that_drew_a_believed_alert_is_reported_too():
     office = Office(hours=30)
     office.alert(office.handshake(28 * HOUR, FIRST, "198.51.100.7", "first.example"))
     assert (FIRST, "first.example") in convicted(play(office)[1])
+
+
+def test_an_address_whose_name_has_lapsed_is_judged_as_nameless():
+    office = Office(hours=30)
+    office.lookup(HOUR, SECOND, "former.example", "198.51.100.7")
+    office.flow(28 * HOUR, FIRST, "198.51.100.7", 4444, sent=90_000, received=10)
+    assert "nameless" in signs_of(play(office)[1], "198.51.100.7")
+
+
+def test_an_address_keeps_its_name_while_it_is_in_use():
+    office = Office(hours=30)
+    office.lookup(HOUR, FIRST, "beacon.example", "198.51.100.7")
+    for at in range(HOUR + 1, 29 * HOUR, 1800):
+        office.flow(at, FIRST, "198.51.100.7", 4444, sent=90_000, received=10)
+    told = [each.channel for each in play(office)[1] if each.channel.port == 4444]
+    assert {each.destination for each in told} == {"beacon.example"}
+    assert told[-1].last_seen > START + 27 * HOUR

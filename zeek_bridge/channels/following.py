@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from zeek_bridge.channels.judging import Judge, Notes, judge_due
 from zeek_bridge.channels.labelling import accept_alert, alert_on_name, teach
 from zeek_bridge.channels.memory import (
-    DAY_S,
     Memory,
     arrival,
     claim,
@@ -19,6 +18,7 @@ from zeek_bridge.channels.memory import (
     enqueue,
     find,
     inlined,
+    is_named,
     kernel,
     member,
     send_for,
@@ -314,7 +314,10 @@ def _destination_of(memory: Memory, address: np.uint64, now: float) -> np.uint64
     if not memory.site[0].has_details:
         return address
     known = find(memory.addresses, address)
-    return known.destination if known.key and abs(now - known.seen) < DAY_S else address
+    if not is_named(known, now):
+        return address
+    known.seen = now  # A program may look its server up only once.
+    return known.destination
 
 
 @kernel

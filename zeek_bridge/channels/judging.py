@@ -16,6 +16,7 @@ from zeek_bridge.channels.memory import (
     count_trait,
     find,
     inlined,
+    is_named,
     kernel,
     others,
     send_for,
@@ -92,7 +93,8 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     if now // HOUR_S != site.hour:
         set_thresholds(memory, parameters, now)
     destination = find(memory.destinations, channel.destination)
-    is_named_by_now = channel.destination == channel.address and find(memory.addresses, channel.address).key
+    is_nameless = channel.destination == channel.address
+    is_named_by_now = is_nameless and is_named(find(memory.addresses, channel.address), now)
     if (
         not destination.key
         or destination.is_popular

@@ -236,6 +236,12 @@ def arrival(table: np.ndarray, key: np.uint64, now: float) -> np.record:
 
 
 @inlined
+def is_named(address: np.record, now: float) -> bool:
+    """An address stands for its destination until it has gone unused for a day."""
+    return bool(address.key != 0 and abs(now - address.seen) < DAY_S)
+
+
+@inlined
 def send_for(table: np.ndarray, key: np.uint64) -> None:
     """Starts to load the key's two entries. The tables outgrow the processor's cache."""
     prefetch(table, np.int64(key & np.uint64(len(table) - 3)), 2)
