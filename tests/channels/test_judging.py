@@ -236,3 +236,10 @@ def test_an_address_keeps_its_name_while_it_is_in_use():
     told = [each.channel for each in play(office)[1] if each.channel.port == 4444]
     assert {each.destination for each in told} == {"beacon.example"}
     assert told[-1].last_seen > START + 27 * HOUR
+
+
+def test_a_large_batch_keeps_the_rows_that_its_later_channels_show(monkeypatch):
+    office, _ = taught_office()
+    expected = play(office)[1]
+    monkeypatch.setattr("zeek_bridge.channels.rows.LATEST_ROWS", 5)
+    assert play(office)[1] == expected

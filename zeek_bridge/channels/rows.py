@@ -41,12 +41,12 @@ class Rows:
                 return self._parts[part - 1].row(place, named=True)
         return {}
 
-    def trim(self, in_use: NDArray[np.int64]) -> None:
+    def trim(self, *in_use: NDArray[np.int64]) -> None:
         """Once the rows have doubled, drops the older ones that are not in use."""
         if sum(map(len, self._numbers)) > self._trim_at:
             self._merge(0)
             numbers = self._numbers[0]
-            kept = np.isin(numbers, in_use) | (numbers >= self.next_number - LATEST_ROWS)
+            kept = np.isin(numbers, np.concatenate(in_use)) | (numbers >= self.next_number - LATEST_ROWS)
             self._parts = [self._parts[0].filter(kept).with_columns_seq(pl.col(pl.String) + "")]
             self._numbers, self._trim_at = [numbers[kept]], 2 * int(kept.sum())
 

@@ -194,7 +194,10 @@ class ChannelWatch:
                 break
         self._ahead = self._ahead[done.records :]
         for log, name in _ROW_FIELDS.items():
-            self._rows[log].trim(self._memory.channels[name])
+            # A channel may yet take the row of a record that is still ahead, or of an address's look-up.
+            answered = [self._memory.addresses["lookup"]] if log == "dns" else []
+            waiting = [self._ahead["row"]] if log != "conn" else []
+            self._rows[log].trim(self._memory.channels[name], *waiting, *answered)
         of_channels = np.full(len(flows), UNJOINED, np.uint8)
         of_channels[rows] = followed.verdicts
         return of_channels
