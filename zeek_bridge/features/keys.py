@@ -101,8 +101,8 @@ def _text_keys(views: int, count: int, stores: NDArray[np.int64], sizes: int) ->
     must lie within its store. `sizes` is where Arrow lists theirs, and the last of `stores` is an empty one.
     """
     keys, limits = np.empty(count, np.uint64), np.zeros(len(stores), np.int64)
-    for store in range(len(stores) - 1):
-        limits[store] = _word(sizes + 8 * store)
+    for i in range(len(stores) - 1):
+        limits[i] = _word(sizes + 8 * i)
     for i in range(count):
         view = views + _VIEW_BYTES * i
         length, place = np.int64(_word(view)) & 0xFFFF_FFFF, np.int64(_word(view + 8))

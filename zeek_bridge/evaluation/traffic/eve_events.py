@@ -180,4 +180,5 @@ def iso(seconds: pl.Expr, zone: str = "+0000") -> pl.Expr:
 
 
 def _object(**fields: Any) -> pl.Expr:
-    return pl.struct(eager=False, **fields)
+    struct: pl.Expr = pl.struct(**fields)  # Named for a type checker, which takes any field for an option.
+    return struct

@@ -67,7 +67,7 @@ def short_word(text: bytes) -> int:
 def short_word_at(text: Text, before: int, after: int) -> np.uint64:
     """The `short_word` of a field. That of a longer field is no text's."""
     length = min(after - before - 1, 8)
-    return _U(length) | (word_at(text, before + 1) & first_bytes(length)) << _U(8)
+    return _U(_U(length) | (word_at(text, before + 1) & first_bytes(length)) << _U(8))
 
 
 @inlined
