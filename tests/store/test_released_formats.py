@@ -4,9 +4,11 @@ import fcntl
 import hashlib
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,14 +23,19 @@ from tests.service.worlds import replayed
 from tests.store.contents import FIXTURES, contents
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import busy, write_logs
-from zeek_bridge.features.keys import connection_keys, connections_of
+from zeek_bridge.features.keys import connections_of
+from zeek_bridge.features.observer import Describer
 from zeek_bridge.features.table import INDEX
+from zeek_bridge.labels.policy import Policy
+from zeek_bridge.labels.stranded import format_1_keys
+from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import Settings
 from zeek_bridge.store import parts
 from zeek_bridge.store.folder import FORMAT, StateFolder
 from zeek_bridge.store.migrations import MIGRATIONS
 from zeek_bridge.store.migrations.to_2.alerts import rekeyed
+from zeek_bridge.store.migrations.to_2.checkpoint import regrouped
 
 # Figures of format 1's own workings: its bookkeeping tables, arrays of hashes, and tables that were empty.
 FORMAT_1_ONLY = {
@@ -126,16 +133,31 @@ def test_a_waiting_alert_between_known_hosts_gets_its_new_key():
         {"sensor": "a", "orig_p": 7},
         {"sensor": "b", "resp_h": "192.0.2.99"},
     )
-    columns = still_open.select("sensor", "orig_h", "orig_p", "resp_h", "resp_p", "proto")
-    old = connection_keys(
-        *((each.hash() if each.dtype == pl.String else each).to_numpy() for each in columns)
-    )
+    old = format_1_keys(still_open)
     new = connections_of(still_open, "orig_h", "orig_p", "resp_h", "resp_p")
-    assert rekeyed(pl.DataFrame({"connection": old}), [known], "?").rows() == [
+    assert rekeyed(pl.DataFrame({"connection": old}), [known]).rows() == [
         (new[0], "b"),
         (new[1], "a"),
-        (old[2], "?"),
+        (old[2], None),
     ]
+
+
+def test_a_waiting_alert_between_unknown_hosts_still_labels_its_flow(tmp_path):
+    state, expected = unpack(FIXTURES / "format-1.tar.xz", tmp_path)
+    with closing(sqlite3.connect(state / "state.db")) as db:
+        index = json.loads(db.execute("SELECT value FROM facts WHERE key = 'checkpoint'").fetchone()[0])
+    files = {name: parts.File(*file) for name, file in index["files"].items()}
+    old = parts.joined(index["facts"], parts.read_parts(state / "checkpoint", files))
+    ends = {"sensor": "", "orig_h": "10.200.0.1", "resp_h": "198.51.100.201"}
+    flow = flow_rows({"uid": "Copen", "ts": expected["log_time"] - 60, "duration": 70.0, **ends})
+    alert = {"alert": 1, "alert_ts": expected["log_time"] - 30, "signature_id": 7, "signature": "TEST"}
+    alert |= {"connection": format_1_keys(flow)[0], "fit": -np.inf}
+    old["waiting"] = pl.DataFrame([alert], old["waiting"].schema)
+    engine = Engine(Settings(), Policy.load(None))
+    engine.restore(regrouped(old) | {"incidents": {}})
+    for described in Describer().describe(flow):
+        list(engine.add_flows(described))
+    assert "Copen" in engine.trainer.evidence().hits["uid"]
 
 
 def test_a_table_from_a_release_with_other_features_is_read_by_name(tmp_path, monkeypatch):

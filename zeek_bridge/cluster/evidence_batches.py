@@ -62,7 +62,7 @@ def _from_format_1(old: State) -> State:
     """Its periods are taken to have been of the default hour."""
     sample, hits = with_new_columns(old["sample"]), with_new_columns(old["hits"])
     period = Period(old["sensor"], old["log_time"], old["periods"] * 3600, old["pulse"]["outages"])
-    waiting = rekeyed(with_new_columns(old["waiting"]), [sample, hits], old["sensor"]).drop("sensor")
+    waiting = rekeyed(with_new_columns(old["waiting"]), [sample, hits]).drop("sensor")
     return {
         "period": asdict(period),
         "counts": old["counts"],

@@ -7,7 +7,6 @@ from dataclasses import replace
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.cluster import coverage as stored_coverage
 from zeek_bridge.cluster.evidence_batches import EvidenceBatch, channels_as_bytes, channels_from_bytes
-from zeek_bridge.cluster.format_1 import StrandedAlerts
 from zeek_bridge.cluster.incident_batches import NO_NEWS, IncidentBatch
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.features.observer import Describer, Observations
@@ -30,7 +29,6 @@ class Scorer:
         self.model: Model | None = None
         self.coverage = Coverage()
         self._tracker, self._describer = Tracker(settings.daily_budget), Describer()
-        self._stranded = StrandedAlerts()
         self._leads: list[Finding] = []
         # These hold what has come since the last batch of evidence was taken.
         self._counts, self._evidence, self._channels = Counter[str](), EvidenceBuffer(), NewEvidence()
@@ -39,12 +37,7 @@ class Scorer:
         self._sensor = Sensor(sensor, shared)
 
     def _parts(self) -> dict[str, Stateful]:
-        return {
-            "sensor": self._sensor,
-            "incidents": self._tracker,
-            "evidence": self._evidence,
-            "stranded": self._stranded,
-        }
+        return {"sensor": self._sensor, "incidents": self._tracker, "evidence": self._evidence}
 
     def saved(self) -> State:
         """Take the incidents and the evidence first."""
@@ -75,8 +68,6 @@ class Scorer:
             self._collect()
         if not isinstance(batch, FlowBatch):
             return
-        if len(claimed := self._stranded.claimed_by(batch.flows, sensor.so_far().end)):
-            sensor.add_waiting_alerts(claimed)
         sensor.add_details(batch.details)
         for described in self._describer.describe(batch.flows):
             for stretch in sensor.stretches(sensor.observe(described)):

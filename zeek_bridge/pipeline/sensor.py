@@ -27,6 +27,7 @@ from zeek_bridge.labels.matcher import Matcher
 from zeek_bridge.labels.matching import alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
+from zeek_bridge.labels.stranded import StrandedAlerts
 from zeek_bridge.logs.schema import FIRST_INTEL_ID, FLOWS, Details, EveBatch
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
@@ -69,6 +70,7 @@ class Sensor:
         self._context = Context()
         self._networks = networks = LocalNetworks()
         self._matcher = Matcher(shared.counts)
+        self._stranded = StrandedAlerts()
         self._outages = Outages()
         self._sampler = Sampler()
         self._channels = ChannelWatch(lambda hosts: networks.contain(hosts, shared.settings.local_nets))
@@ -83,6 +85,7 @@ class Sensor:
             "context": self._context,
             "networks": self._networks,
             "matcher": self._matcher,
+            "stranded": self._stranded,
             "outages": self._outages,
             "sampler": self._sampler,
             "channels": self._channels,
@@ -152,6 +155,9 @@ class Sensor:
             self._outages.skip(-1.0, float(times[0]))
         self._scored_until = float(times[-1])
         if is_new_period:
+            self._admit_eve()
+        if self._stranded and len(claimed := self._stranded.claimed_by(flows.flows, self._scored_until)):
+            self._matcher.add_alerts(claimed)
             self._admit_eve()
         scores = model.score(flows.features, flows.behaviour) if model else Scores.without_model(len(flows))
         with shared.meter():
@@ -225,14 +231,10 @@ class Sensor:
         """As WAITING."""
         return self._matcher.waiting()
 
-    def add_waiting_alerts(self, alerts: pl.DataFrame) -> None:
-        """Takes WAITING alerts that have been counted and judged before."""
-        self._matcher.add_alerts(alerts)
-        self._admit_eve()
-
     def drop_alerts(self, condition: pl.Expr) -> None:
         """Keeps some WAITING alerts from ever becoming labels."""
         self._matcher.drop(condition)
+        self._stranded.drop(condition)
 
     def limit_context(self, slots: int) -> None:
         self._context.limit(slots)

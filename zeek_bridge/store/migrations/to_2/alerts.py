@@ -8,51 +8,29 @@ Format 1 kept no endpoints with an alert, only this key, where `h` is polars' ha
 the hash of a known client does, and then ends in its port, or the alert is not about that server.
 """
 
-import logging
-
 import numpy as np
 import polars as pl
 
 from zeek_bridge.features.keys import Keys, connections_of
 
-log = logging.getLogger(__name__)
-
-MAX_TRIES = (
-    200_000_000  # Pairs of an alert and a server, which take some seconds. The latest alerts go first.
-)
+# Pairs of an alert and a server, which take some seconds. The latest alerts go first.
+MAX_TRIES = 200_000_000
 
 _SPREAD, _FOLD = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93  # The two multipliers of `mix`.
 _ENDS = ("sensor", "orig_h", "resp_h", "resp_p", "proto")
 
 
-def rekeyed(alerts: pl.DataFrame, flows: list[pl.DataFrame], default_sensor: str) -> pl.DataFrame:
-    """WAITING alerts with their `sensor`. One between hosts that no kept flow names will never match."""
+def rekeyed(alerts: pl.DataFrame, flows: list[pl.DataFrame]) -> pl.DataFrame:
+    """WAITING alerts with their `sensor`. If no kept flow names an alert's hosts, that is null."""
     keys, found = alerts["connection"].unique(maintain_order=True), []
     if flows and len(known := pl.concat(part.select(_ENDS) for part in flows)):
         found = _endpoints(keys.reverse().to_numpy(), known)
-    if len(found) < len(keys):
-        log.warning("waiting alerts on %d connections cannot be carried over", len(keys) - len(found))
     if not found:
-        return alerts.with_columns(sensor=pl.lit(default_sensor))
+        return alerts.with_columns(sensor=pl.lit(None, pl.String))
     ends = pl.from_dicts(found, {"connection": pl.UInt64, "orig_p": pl.UInt16, **known.schema})
     ends = ends.with_columns(new=connections_of(ends, "orig_h", "orig_p", "resp_h", "resp_p"))
-    return (
-        alerts.join(ends, on="connection", how="left", maintain_order="left")
-        .select(
-            pl.coalesce("new", name).alias(name) if name == "connection" else name
-            for name in (*alerts.columns, "sensor")
-        )
-        .with_columns(pl.col("sensor").fill_null(default_sensor))
-    )
-
-
-def old_keys(flows: pl.DataFrame) -> Keys:
-    """The keys that format 1 gave to the connections of FLOWS."""
-    client, server = (
-        _folded(_spread(flows[f"{end}_h"]) ^ flows[f"{end}_p"].to_numpy(), _FOLD) for end in ("orig", "resp")
-    )
-    sums = client + server + flows["sensor"].hash().to_numpy()
-    return _folded(sums * np.uint64(_SPREAD) ^ flows["proto"].to_numpy(), _FOLD)
+    joined = alerts.join(ends, on="connection", how="left", maintain_order="left")
+    return joined.with_columns(connection=pl.coalesce("new", "connection")).select(*alerts.columns, "sensor")
 
 
 def _endpoints(keys: Keys, known: pl.DataFrame) -> list[dict[str, object]]:

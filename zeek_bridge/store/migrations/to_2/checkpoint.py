@@ -32,7 +32,7 @@ def regrouped(old: State) -> State:
     alerts = _alerts(old)
     unmatched = old["alerts_dropped"] + sum(int((~rows["fit"].is_finite()).sum()) for rows in alerts)
     flows = [old[name] for name in ("recent", *_EVIDENCE) if name in old and name != "signatures"]
-    waiting = rekeyed(pl.concat(alerts), flows, names[-1]) if alerts else None
+    waiting = rekeyed(pl.concat(alerts), flows) if alerts else None
     new = {
         "sensors": {str(number): _sensor(name, old, waiting) for number, name in enumerate(names)},
         "trainer": {
@@ -72,4 +72,6 @@ def _sensor(name: str, old: State, waiting: pl.DataFrame | None) -> State:
     sensor = {"name": name, "clock": dict(old["clock"]), "matcher": matcher, "outages": outages}
     if len(old["sensors"]) > 1 and len(matcher.get("recent", ())):  # The one clock was the last to speak.
         sensor["clock"] = {"now": matcher["recent"]["end"].tail(9).median(), "doubts": 0, "doubted": 0.0}
+    if waiting is not None:  # Any sensor's flow may prove to be theirs.
+        sensor["stranded"] = {"alerts": waiting.filter(pl.col("sensor").is_null()).drop("sensor")}
     return sensor | {part: old[part] for part in ["sampler"] if part in old}
