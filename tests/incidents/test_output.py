@@ -54,6 +54,15 @@ def test_a_findings_event_has_eves_own_fields_and_says_what_it_looks_like(desk):
 def test_a_lists_hit_is_not_credited_to_suricata(desk, id, by_list):
     (said,) = desk.add([flow(0)]).alert(flow(0), id).told("looks_like")
     assert ("a list of indicators" in said, "Suricata" in said) == (by_list, not by_list)
+    assert ("Suricata" in desk.events[0]["alert"]["signature"]) != by_list
+
+
+def test_a_signature_that_names_no_family_is_quoted(desk):
+    (event,) = desk.add([flow(0)]).alert(flow(0), 7, "SIM MALWARE Loosely written rule").publish().events
+    assert event["alert"]["signature"] == "ZEEK-BRIDGE Local host may be infected (Suricata also alerted)"
+    assert "family" not in event["zeek_bridge"]
+    said = event["zeek_bridge"]["looks_like"]
+    assert said == '"SIM MALWARE Loosely written rule", which Suricata saw on this host'
 
 
 def test_icmp_has_a_type_and_a_code_in_place_of_ports(desk):

@@ -76,8 +76,8 @@ def _message(report: Report) -> str:
     if report.cause == Cause.SUMMARY:
         return "Daily summary of attacks from outside"
     like = "".join(f", like {name}" for name in incident.family[:1])
-    seen_by = "Suricata also alerted" if incident.signatures else "model only"
-    return f"{wording.headline(incident)}{like}{', among others' * bool(report.others)} ({seen_by})"
+    others = ", among others" * bool(report.others)
+    return f"{wording.headline(incident)}{like}{others} ({wording.seen_by(incident)})"
 
 
 def _particulars(report: Report) -> dict[str, Any]:

@@ -11,9 +11,9 @@ _SHORTEST_STEM = 4
 
 # What may stand before a name.
 _QUALIFIERS = frozenset(
-    """abuse android apt backdoor ch elf java js known likely linux macos malicious malware msil observed osx
-    possible potential probable ps ransom ransomware spy suspected threatfox trojan vbs w32 w64 win win32
-    win64""".split()  # noqa: SIM905
+    """abuse adware android apt backdoor ch elf java js known likely linux macos malicious malware msil
+    observed osx possible potential probable ps ransom ransomware spy spyware suspected threatfox trojan vbs
+    w32 w64 win win32 win64""".split()  # noqa: SIM905
 )
 # What follows one.
 _ROLES = frozenset(
@@ -23,17 +23,18 @@ _ROLES = frozenset(
 )
 # Capitalised, and yet no names.
 _COMMON = frozenset(
-    """a access address agent an ascii attempt bad binary blacklist callback cert certificate characters
-    check client command commands comms communication config connection connectivity cookie data default
-    detected dll dns doc document download downloading email encoded evil exe executable extended fake
-    file filename for from ftp gate generic get hash header host hostile http https icmp in inbound
-    initial ip irc ja3 landing large listed look-up lookup loose macro maldoc microsoft new observed of
-    on onion outbound pattern pe php post powershell query related remote reply request requesting
-    response retrieving script self-signed server sinkhole smb smtp sni ssl style suspicious system tcp
-    terse the tls to tor traffic udp unknown unusual upload uri url user via windows with ws wsf zip
-    zipped""".split()  # noqa: SIM905
+    """access address agent ascii attempt bad binary blacklist callback cert certificate characters
+    check client command commands comms communication config connection connectivity control cookie data
+    default detected dll dns doc document download downloading email encoded evil exe executable
+    extended fake file filename ftp gate generic get hash header host hostile http https icmp inbound
+    initial ip irc ja3 landing large listed look-up lookup loose macro maldoc microsoft new observed
+    onion outbound pattern pe php post powershell query related remote reply request requesting response
+    retrieving script self-signed server sinkhole smb smtp sni ssl style suspicious system tcp terse tls
+    tor traffic udp unknown unusual upload uri url user windows ws wsf zip zipped""".split()  # noqa: SIM905
 )
-_NO_NAMES = _QUALIFIERS | _ROLES | _COMMON
+_JARGON = _QUALIFIERS | _ROLES | _COMMON
+_NO_NAMES = _JARGON | {"for", "from", "the", "via", "with"}
+_ENGLISH_ENDINGS = ("ed", "ing", "ly", "ous", "tion")
 
 
 @lru_cache(maxsize=4096)
@@ -49,7 +50,7 @@ def family_names(message: str) -> tuple[str, ...]:
         if names := _names_in(word):
             if _names_in(second) == [second] and third.lower() in _ROLES:
                 return (*names[:-1], f"{names[-1]} {second}")
-            if leading or second.lower() in _ROLES:
+            if second.lower() in _ROLES or (leading and not _begins_prose(word, second)):
                 return tuple(names)
         leading &= all(part in _QUALIFIERS for part in re.split("[/.-]", word.lower()) if part)
     return ()
@@ -67,6 +68,13 @@ def are_related(ours: Iterable[str], theirs: Iterable[str]) -> bool:
         for a in map(_stem, ours)
         for b in stems
     )
+
+
+def _begins_prose(word: str, following: str) -> bool:
+    """Whether it may owe its capital only to standing first."""
+    is_plain = word.isalpha() and word.istitle()
+    goes_on_plainly = following.isalpha() and following.islower() and following not in _JARGON
+    return is_plain and (goes_on_plainly or word.endswith(_ENGLISH_ENDINGS))
 
 
 def _names_in(word: str) -> list[str]:

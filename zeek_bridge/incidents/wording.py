@@ -48,6 +48,12 @@ def resemblance(incident: Incident, shown: Destination | None = None) -> str | N
     return max(told, key=lambda pair: bool(family_names(pair[0])), default=("", None))[1]
 
 
+def seen_by(incident: Incident) -> str:
+    if not (signatures := incident.signatures):
+        return "model only"
+    return "a list also matched" if all(map(is_from_list, signatures)) else "Suricata also alerted"
+
+
 def is_from_list(signature_id: int) -> bool:
     """Whether it stands for a hit of Zeek's intel framework or of a re-scan's list, and no rule."""
     return signature_id >= 1 << 32 or signature_id in (1_989_998, 1_989_999)
