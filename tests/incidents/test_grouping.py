@@ -75,3 +75,9 @@ def test_an_infection_is_not_taken_into_a_false_incident_that_keeps_growing(desk
 def test_an_incidents_first_family_goes_out_at_once(desk):
     desk.find(finding(0, name="a.example", port=443), finding(9, name="b.example", port=443, family="Alpha"))
     assert len(desk.incidents()) == 1 and desk.told("family") == [None, "Alpha"]
+
+
+def test_a_channel_that_resumes_does_not_overwrite_its_closed_incident(desk):
+    desk.find(finding(0), finding(30, resp_h="192.0.2.1")).wait(HOUR).wait(3 * DAY).publish()
+    desk.wait(4 * DAY).find(finding(0, last_seen=MIDNIGHT + 4 * DAY))
+    assert sorted(len(incident["destinations"]) for incident in desk.incidents()) == [1, 2]

@@ -73,11 +73,10 @@ class OpenIncidents:
 
     def _open(self, first: Destination, local: bool, now: float) -> Incident:
         # The id follows from the logs, so that an incident that is read again after a crash keeps it.
-        channel, id = first.channel, ""
+        # A channel that resumes after its incident has closed still has its first time, but not its last.
+        channel, day, id = first.channel, first.last_seen // DAY_S, ""
         while not id or id in self.by_id:
-            id = hashlib.sha256(f"{id} {tuple(channel)} {first.first_seen // DAY_S}".encode()).hexdigest()[
-                :12
-            ]
+            id = hashlib.sha256(f"{id} {tuple(channel)} {day}".encode()).hexdigest()[:12]
         incident = Incident(
             id=id,
             sensor=channel.sensor,
