@@ -243,3 +243,13 @@ def test_a_large_batch_keeps_the_rows_that_its_later_channels_show(monkeypatch):
     expected = play(office)[1]
     monkeypatch.setattr("zeek_bridge.channels.rows.LATEST_ROWS", 5)
     assert play(office)[1] == expected
+
+
+def test_a_finding_dates_an_alert_by_when_it_came_and_tells_it_once():
+    office = Office(hours=16)
+    flows = [office.check_in(3 * HOUR + 600 * n, FIRST, "198.51.100.7", "first.example") for n in range(40)]
+    for flow in flows[20:]:
+        office.alert(flow)
+    *_, latest = (each for each in play(office)[1] if each.channel.destination == "first.example")
+    [alert] = latest.alerts
+    assert alert.ts == pytest.approx(flows[20]["ts"], abs=5)

@@ -43,7 +43,7 @@ NOTE = np.dtype(
         ("channel", CHANNEL),
         *(
             (name, np.float64)
-            for name in ("at", "score", "lead_score", "threshold", "prior", "likeness", "since")
+            for name in ("at", "score", "lead_score", "threshold", "prior", "likeness", "since", "alerted_at")
         ),
         ("lesson", np.int64),  # The most alike, or -1.
         ("rarity", np.float32, _KINDS),  # Of each of its traits on this site, from 0 to 1.
@@ -145,11 +145,8 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     if note.is_lesson or note.is_shown:
         notes.channels[notes.filled[0]] = channel
         notes.channels[notes.filled[0]].signs = signs
-        note.at, note.since, note.other_hosts = (
-            now,
-            destination.since,
-            others(destination.hosts, channel.host),
-        )
+        note.at, note.since, note.alerted_at = now, destination.since, destination.alerted_at
+        note.other_hosts = others(destination.hosts, channel.host)
         notes.filled[0] += 1
 
 

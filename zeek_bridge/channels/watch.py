@@ -33,6 +33,7 @@ from zeek_bridge.state import State, restore_all, save_all
 MAX_AHEAD = 500_000  # Records stamped later than any flow yet. Past this, the earliest are followed at once.
 MAX_NOTES = 1024  # Between two pauses of the kernel.
 MAX_REMEMBERED = 4096  # Signatures, alerted destinations, and hosts with odd channels.
+MAX_ALERTS = 4  # For one destination.
 BEFORE_S, MAX_BEFORE = 1800, 3
 TELLING_LIKENESS = 0.7  # Less than this is not worth naming a lesson for.
 
@@ -211,6 +212,13 @@ class ChannelWatch:
             from_local & (~to_local if signatures is None else ~to_local | (signatures != 0))
         )
 
+    def _note_alert(self, destination: str, alert: Alert) -> None:
+        """Keeps the first of each signature on each host, for the latest few of those."""
+        known = self._alerts.get(destination, [])
+        if all((each.signature_id, each.host) != (alert.signature_id, alert.host) for each in known):
+            known = [*known, alert][-MAX_ALERTS:]
+        _remember(self._alerts, destination, known)
+
     def _tell(self, note: np.void) -> None:
         entry = note["channel"]
         if not (channel := descriptions.channel_of(note, self._rows)):
@@ -221,12 +229,9 @@ class ChannelWatch:
                 Labelled(channel, id, signature, bool(entry["is_alerted"]), bool(note["is_credible"]))
             )
             if entry["is_alerted"]:
-                alert = Alert(signature_id=id, signature=signature, ts=channel.first_seen, host=channel.host)
-                _remember(
-                    self._alerts,
-                    channel.destination,
-                    [*self._alerts.get(channel.destination, [])[-3:], alert],
-                )
+                at = max(float(note["alerted_at"]), channel.first_seen)  # An evicted destination has no time.
+                alert = Alert(signature_id=id, signature=signature, ts=at, host=channel.host)
+                self._note_alert(channel.destination, alert)
         is_flagged = bool(entry["signs"] & BIT.flagged and not entry["records"])  # The flow model reports it.
         if not note["is_shown"]:
             return
