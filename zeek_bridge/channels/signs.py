@@ -54,7 +54,7 @@ SIGNS = (
     # From its host.
     Sign("new_host", -2.0, "the host itself is new, so everything that it does is"),
     # From the other judges.
-    Sign("alerted", 3.0, "a signature or a list has matched the destination"),
+    Sign("alerted", 3.0, "there has been an alert on the destination"),
     Sign("hit", 3.5, "that alert was on this very channel"),
     Sign("flagged", 2.0, "the flow model calls its flows attacks"),
 )
