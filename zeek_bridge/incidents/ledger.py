@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, PERSISTENT_SPELLS, SPELL_S
+from zeek_bridge.instructions import prefetch
 from zeek_bridge.kernels import njit
 
 SLOTS, WAYS = 1 << 16, 4
 MAX_SIGNATURES = 4
+_LOOK_AHEAD = 8  # Flows.
 # Most false verdicts are lone and half-hearted, and attacks seldom stop at two flows. So a channel is listed
 # at this many flows, of its own or to unlisted channels, or at one flow with this much suspicion.
 ENOUGH_FLOWS, SURE = 3, 0.9
@@ -107,9 +109,14 @@ class Attacks(NamedTuple):
 
 
 @njit(inline="always")
+def _first_slot(key: np.uint64) -> np.int64:
+    return np.int64(key & np.uint64(SLOTS - WAYS))
+
+
+@njit(inline="always")
 def _find(table: np.ndarray, key: np.uint64) -> int:
     """The key's slot, or -1."""
-    first = np.int64(key & np.uint64(SLOTS - WAYS))
+    first = _first_slot(key)
     for slot in range(first, first + WAYS):
         if table[slot].key == key and table[slot].flows:
             return int(slot)
@@ -122,7 +129,7 @@ def _place(table: np.ndarray, key: np.uint64, now: float) -> int:
     weakest, least = _find(table, key), np.inf
     if weakest >= 0:
         return weakest
-    first = np.int64(key & np.uint64(SLOTS - WAYS))
+    first = _first_slot(key)
     for slot in range(first, first + WAYS):
         entry = table[slot]
         quiet_days = abs(now - entry.log_time) / DAY_S
@@ -206,7 +213,7 @@ def _has_credit(host: np.record, channel: np.record) -> bool:
     return bool(host.credit + overdraft >= 1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # It allocates nothing.
 def enter(
     tables: Tables, tallies: np.ndarray, attacks: Attacks, room: NDArray[np.int64], notes: np.ndarray
 ) -> int:
@@ -214,6 +221,8 @@ def enter(
     hosts, channels, largest_replies = tables
     count = 0
     for i in range(len(attacks.host)):
+        ahead = min(i + _LOOK_AHEAD, len(attacks.host) - 1)
+        prefetch(channels, _first_slot(attacks.channel[ahead]), WAYS)
         end, now, local, reply = attacks.end[i], attacks.now[i], attacks.local[i], attacks.received_bytes[i]
         host = hosts[_place(hosts, attacks.host[i], now)]
         # A flow that the clock disbelieves counts towards an open entry, but neither ends nor extends it.

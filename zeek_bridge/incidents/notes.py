@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.clock import stretches
 from zeek_bridge.features.keys import Keys, text_keys
-from zeek_bridge.features.observer import Observations
+from zeek_bridge.features.observer import Observations, rows_of
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.records import DAY_S, Flow, Totals, scan_pattern
@@ -194,15 +194,11 @@ def _plain(notes: np.ndarray) -> Iterator[tuple[Any, ...]]:
 def _attacks(
     flows: Observations, rows: NDArray[np.int64], scores: Scores, times: NDArray[np.float64]
 ) -> ledger.Attacks:
-    table, chosen = flows.flows, pl.Series(rows, dtype=pl.UInt32)
-    ports = table["resp_p"].to_numpy()[rows]
-    sent, received = (
-        table[name].gather(chosen).fill_null(0).to_numpy().clip(0, _MAX_BYTES)
-        for name in ("orig_bytes", "resp_bytes")
-    )
-    keys = _keys(
-        table["sensor"].head(1), table["orig_h"].gather(chosen), table["resp_h"].gather(chosen), ports
-    )
+    sizes = ("orig_bytes", "resp_bytes")
+    chosen = rows_of(flows.flows["orig_h", "resp_h", "resp_p", *sizes], rows)
+    ports = chosen["resp_p"].to_numpy(writable=True)
+    sent, received = (chosen[name].fill_null(0).to_numpy().clip(0, _MAX_BYTES) for name in sizes)
+    keys = _keys(flows.flows["sensor"].head(1), chosen["orig_h"], chosen["resp_h"], ports)
     local = flows.features[rows, INDEX["local_orig"]] > 0
     return ledger.Attacks(
         *keys, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
