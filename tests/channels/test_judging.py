@@ -253,3 +253,15 @@ def test_a_finding_dates_an_alert_by_when_it_came_and_tells_it_once():
     *_, latest = (each for each in play(office)[1] if each.channel.destination == "first.example")
     [alert] = latest.alerts
     assert alert.ts == pytest.approx(flows[20]["ts"], abs=5)
+
+
+def test_claiming_a_popular_name_hides_no_server():
+    office = Office(hours=30)
+    forged, its_own = "198.51.100.7", "93.2.0.9"
+    for host, address in ((FIRST, forged), (SECOND, its_own)):
+        for minute in range(30):
+            fields = {"method": "POST", "user_agent": None, "response_type": "application/x-dosexec"}
+            office.alert(
+                office.request(26 * HOUR + 60 * minute, host, address, "www.sitec2.com", "/g", **fields)
+            )
+    assert list(convicted(play(office)[1])) == [(FIRST, forged)]

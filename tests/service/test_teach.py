@@ -15,7 +15,7 @@ from tests.service.infections import (
     signature_of,
 )
 from tests.service.processes import RunningDaemon
-from zeek_bridge.channels.signs import SIGNS
+from zeek_bridge.channels.signs import CIRCUMSTANCES, SIGNS
 from zeek_bridge.cli.app import app
 from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import write_logs
@@ -24,7 +24,7 @@ from zeek_bridge.service import teaching
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import list_incidents
 from zeek_bridge.store.members import write_member
-from zeek_bridge.training.captures import SITE_SIGNS, WITHHELD
+from zeek_bridge.training.captures import WITHHELD
 
 VICTIM = "10.0.0.15"
 
@@ -63,9 +63,9 @@ def test_a_lesson_has_traits_and_nothing_of_where_it_was_seen(run, command):
     command("teach", run)
     [capture] = command("teach", "--list")
     assert capture["name"] == "wren-sample" and "relay.php" in json.dumps(capture)
-    for text in (SANDBOX_HOST, SANDBOX_SERVER, ".example/", *SITE_SIGNS):
+    for text in (SANDBOX_HOST, SANDBOX_SERVER, ".example/", *CIRCUMSTANCES):
         assert f'"{text}' not in json.dumps(capture)
-    assert {sign.name for sign in SIGNS} > SITE_SIGNS
+    assert {sign.name for sign in SIGNS} > CIRCUMSTANCES
 
 
 def test_a_taught_family_is_found_and_explained_by_the_captures_name(tmp_path, run, site, command):

@@ -53,6 +53,8 @@ def channel_of(note: np.void, rows: Mapping[str, Rows]) -> Channel | None:
     flow = conn if conn.get("uid") == shown["uid"] else _open_flow(shown, UDP if shown is dns else TCP)
     names = (http.get("host"), ssl.get("server_name"), dns.get("query"))
     name, domain = next(((n, d) for n in names if n and (d := registered_domain(n))), (None, None))
+    if entry["destination"] == entry["address"]:  # Any name is only claimed.
+        name = domain = None
     traits = {
         **{
             kind: row.get(kind)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from zeek_bridge.channels.judging import Judge, Notes, judge_due
 from zeek_bridge.channels.labelling import accept_alert, alert_on_name, teach
 from zeek_bridge.channels.memory import (
+    HOUR_S,
     Memory,
     arrival,
     claim,
@@ -23,7 +24,7 @@ from zeek_bridge.channels.memory import (
     member,
     send_for,
 )
-from zeek_bridge.channels.records import ANSWER, LOOKUP, REQUEST, STUDIED_RECORDS, socket_key
+from zeek_bridge.channels.records import ANSWER, HANDSHAKE, LOOKUP, REQUEST, STUDIED_RECORDS, socket_key
 from zeek_bridge.channels.signs import BIT, OF_NAME
 from zeek_bridge.channels.traits import FIRST_OF_HANDSHAKE, PORT, SENT, SIZES, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
@@ -127,6 +128,10 @@ def _send_for_flow(memory: Memory, flows: Flows, i: int) -> None:
 def _follow_record(memory: Memory, judge: Judge, records: np.ndarray, j: int, now: float) -> None:
     record, site = records[j], memory.site[0]
     destination, site.has_details = record.destination, True
+    is_forged = record.kind >= HANDSHAKE and _is_forged(memory, record, now)
+    if is_forged:
+        destination, record.suffix = _NONE, _NONE
+        record.signs &= ~OF_NAME
     if record.kind == ANSWER or (record.kind != LOOKUP and destination and not record.is_inward):
         address = claim(memory.addresses, record.address, now)
         if record.kind == ANSWER or address.destination != destination:
@@ -155,6 +160,15 @@ def _follow_record(memory: Memory, judge: Judge, records: np.ndarray, j: int, no
         if record.row and channel.records <= STUDIED_RECORDS:
             _study(memory, key, records, j, now)
             enqueue(memory, key, now)
+
+
+@inlined
+def _is_forged(memory: Memory, record: np.record, now: float) -> bool:
+    """Any client can claim a popular name. It counts for an address that the site has seen named."""
+    if record.is_inward or not find(memory.destinations, record.destination).is_popular:
+        return False
+    is_logged = abs(now - find(memory.hosts, record.host).looked_up_at) < HOUR_S
+    return bool(is_logged and not find(memory.addresses, record.address).key)
 
 
 @kernel

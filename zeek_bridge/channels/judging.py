@@ -112,6 +112,7 @@ def judge_due(memory: Memory, judge: Judge, notes: Notes) -> None:
     if note.is_lesson:
         # One other host that uses the destination may be an earlier victim, so it casts no doubt.
         doubt = 0.0 if signs & BIT.widespread else _prior(memory, judge, signs & BIT.shared)
+        doubt += _prior(memory, judge, signs & BIT.new_host)  # It is said of the host, not of the channel.
         note.is_credible = weigh_alert(memory, parameters, channel.key, signs, note.prior - doubt, now)
     destination.is_hostile &= abs(now - destination.alerted_at) < parameters.fashion_s
     if destination.is_hostile:

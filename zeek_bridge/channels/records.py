@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.channels import traits
-from zeek_bridge.channels.memory import find, take
+from zeek_bridge.channels.memory import Memory, find, take
 from zeek_bridge.channels.names import Domains, domains_of, networks_of
 from zeek_bridge.channels.rows import Rows
 from zeek_bridge.channels.signs import BIT, OF_NAME
@@ -50,21 +50,21 @@ class RecordMaker:
         self.has_seen_proxy = False
         self.certificates = X509.to_frame().drop("sensor", "ts")  # Zeek logs each only once a day.
 
-    def records(self, details: Details, destinations: np.ndarray) -> np.ndarray:
-        """Not in order of time. Nothing is studied of `destinations` that are popular by now."""
+    def records(self, details: Details, memory: Memory) -> np.ndarray:
+        """Not in order of time. Nothing is studied of destinations that are popular by now."""
         if len(details.x509):
             known = pl.concat([self.certificates, details.x509[self.certificates.columns]])
             latest = known.filter(pl.col("certificate").is_last_distinct()).tail(MAX_CERTIFICATES)
             self.certificates = latest.with_columns_seq(pl.col(pl.String) + "")
         makers = (self._lookups, details.dns), (self._handshakes, details.ssl), (self._requests, details.http)
-        return joined([make(rows, destinations) for make, rows in makers if len(rows)])
+        return joined([make(rows, memory) for make, rows in makers if len(rows)])
 
-    def _lookups(self, dns: pl.DataFrame, destinations: np.ndarray) -> np.ndarray:
+    def _lookups(self, dns: pl.DataFrame, memory: Memory) -> np.ndarray:
         domains = domains_of(dns.select_seq(pl.when(_IS_PUBLIC).then("query")).to_series())
         lookups = _begun(dns, LOOKUP, domains)
         lookups["has_failed"] = (dns["rcode"] == "NXDOMAIN").fill_null(False).to_numpy()
         lookups["is_long"] = domains.start > LONG_NAME_BYTES
-        studied = np.flatnonzero(_unpopular(destinations, domains.key) & (domains.key != 0))
+        studied = np.flatnonzero(_unpopular(memory.destinations, domains.key) & (domains.key != 0))
         kept = rows_of(dns, studied)
         lookups["row"][studied], lookups["traits"][studied, 0] = (
             self._rows["dns"].add(kept),
@@ -79,17 +79,17 @@ class RecordMaker:
         answers["kind"], answers["address"] = ANSWER, addresses[named]
         return joined([lookups, answers])
 
-    def _handshakes(self, ssl: pl.DataFrame, destinations: np.ndarray) -> np.ndarray:
+    def _handshakes(self, ssl: pl.DataFrame, memory: Memory) -> np.ndarray:
         records = _begun(ssl, HANDSHAKE, domains_of(ssl["server_name"]))
         records["is_inward"] = self._is_local(ssl["resp_h"])
-        studied = _worth_studying(records, destinations)
+        studied = _worth_studying(records, memory)
         rows = rows_of(ssl, studied).join(self.certificates, "certificate", "left", maintain_order="left")
         rows = rows.with_columns_seq(pl.coalesce(name, f"{name}_right") for name in ("subject", "issuer"))
         rows = rows.drop("subject_right", "issuer_right").with_columns_seq(**traits.HANDSHAKE_TRAITS)
         self._study(records, studied, "ssl", rows, [*traits.HANDSHAKE_TRAITS], traits.HANDSHAKE_SIGNS)
         return take(records, np.flatnonzero(self._is_local(ssl["orig_h"])))
 
-    def _requests(self, http: pl.DataFrame, destinations: np.ndarray) -> np.ndarray:
+    def _requests(self, http: pl.DataFrame, memory: Memory) -> np.ndarray:
         records = _begun(http, REQUEST, domains_of(http["host"]))
         records["is_inward"] = self._is_local(http["resp_h"])
         proxied = http.select_seq(_IS_PROXIED.fill_null(False)).to_series().to_numpy()
@@ -97,7 +97,7 @@ class RecordMaker:
         self.has_seen_proxy |= bool(proxied.any())
         if len(by_address := np.flatnonzero(proxied & (records["destination"] == 0))):
             records["address"][by_address] = text_keys(http["host"].gather(by_address))
-        studied = _worth_studying(records, destinations)
+        studied = _worth_studying(records, memory)
         studied = studied[http["method"].gather(studied).is_not_null().to_numpy()]  # Or else half was missed.
         rows = rows_of(http, studied).with_columns_seq(**traits.REQUEST_PARTS)
         rows = rows.with_columns_seq(**traits.REQUEST_TRAITS)
@@ -161,12 +161,13 @@ def socket_keys(
     return keys
 
 
-def _worth_studying(records: np.ndarray, destinations: np.ndarray) -> NDArray[np.int64]:
+def _worth_studying(records: np.ndarray, memory: Memory) -> NDArray[np.int64]:
     """The kernel takes no more than these, however the logs were cut into batches."""
-    named = records["destination"]
-    rows = np.flatnonzero(_unpopular(destinations, named.copy()))
+    names, addresses = records["destination"].copy(), records["address"].copy()
+    may_be_forged = _unknown(memory.addresses, addresses) & ~records["is_inward"]
+    rows = np.flatnonzero(_unpopular(memory.destinations, names) | may_be_forged)
     rows = rows[np.argsort(records["ts"][rows], kind="stable")]
-    where = np.where(named[rows], named[rows], records["address"][rows])
+    where = names[rows] + addresses[rows] * (may_be_forged[rows] | (names[rows] == 0))
     channels = where * np.uint64(3) + records["host"][rows] + records["port"][rows]
     return np.sort(rows[repeats(channels) < STUDIED_RECORDS])
 
@@ -177,3 +178,11 @@ def _unpopular(destinations: np.ndarray, keys: Keys) -> NDArray[np.bool_]:
     for i, key in enumerate(keys):
         unpopular[i] = not find(destinations, key).is_popular
     return unpopular
+
+
+@njit(cache=True, nogil=True)
+def _unknown(table: np.ndarray, keys: Keys) -> NDArray[np.bool_]:
+    unknown = np.empty(len(keys), np.bool_)
+    for i, key in enumerate(keys):
+        unknown[i] = not find(table, key).key
+    return unknown

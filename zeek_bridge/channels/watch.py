@@ -93,7 +93,7 @@ class ChannelWatch:
     def add_details(self, details: Details) -> None:
         if not any(map(len, details.by_log().values())):
             return
-        records = joined([self._ahead, self._maker.records(details, self._memory.destinations)])
+        records = joined([self._ahead, self._maker.records(details, self._memory)])
         self._ahead = take(records, np.argsort(records["ts"], kind="stable"))
         if len(self._ahead) > MAX_AHEAD:
             self._follow(_no_flows(), np.empty(0), np.empty(0, np.uint8), until=self._ahead["ts"][-MAX_AHEAD])
