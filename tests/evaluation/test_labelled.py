@@ -26,6 +26,16 @@ def test_netflow_becomes_what_zeek_would_have_logged(tmp_path):
     assert bad_lines == 1
 
 
+def test_netflow_needs_neither_addresses_nor_the_kind_of_attack(tmp_path):
+    (whole := tmp_path / "whole.csv").write_text(NETFLOW)
+    rows = pl.read_csv(whole, infer_schema=False).drop("IPV4_SRC_ADDR", "IPV4_DST_ADDR", "Attack")
+    rows.write_csv(bare := tmp_path / "bare.csv")
+    found, expected = read_netflow(bare), read_netflow(whole)
+    assert found.flows.drop("orig_h", "resp_h").equals(expected.flows.drop("orig_h", "resp_h"))
+    assert found.truth["label"].to_list() == ["normal", "attack", "attack"]
+    assert found.bad_lines == 1
+
+
 def test_other_files_are_refused(tmp_path, data):
     (path := tmp_path / "flows.csv").write_text("a,b\n1,2\n")
     with pytest.raises(UserError, match="not NetFlow v2"):

@@ -7,7 +7,7 @@ from zeek_bridge.pipeline.records import Period
 
 def hearing(*records):
     outages = Outages()
-    rows = [("", float(ts), None, *counters, *[None] * (2 - len(counters))) for ts, *counters in records]
+    rows = [("", float(ts), *counters, *[None] * (2 - len(counters))) for ts, *counters in records]
     outages.add(pl.DataFrame(rows, ACTIVITY, orient="row"))
     outages.admit(float("inf"))
     return outages

@@ -28,7 +28,7 @@ def test_every_spelling_gives_the_same_alert(text):
     batch = EveParser("dmz").parse(text)
     packet = ("dmz", START + 7.25, "10.0.0.1", 40000, "192.0.2.7", 443, 6)
     rule = (7, "Example", "Misc Attack", 2, ["tag=a", 'tag=b"\\', "confidence=High"])
-    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule, None, None, None)], 0)
+    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule, None, None)], 0)
 
 
 def test_what_helps_to_match_an_alert_is_kept():
@@ -100,10 +100,10 @@ def test_activity_has_each_minute_and_each_stats_record(capture):
     events = [*map(event, range(45)), event(45, "stats", stats=counters), event(46), event(600, "dns")]
     minute = START - 20
     assert EveParser().parse(b"".join(map(line, events))).activity.drop("sensor").rows() == [
-        (minute, None, None, None),
-        (minute + 60, None, None, None),
-        (START + 45.25, 8, 90, 2),
-        (minute + 600, None, None, None),
+        (minute, None, None),
+        (minute + 60, None, None),
+        (START + 45.25, 90, 2),
+        (minute + 600, None, None),
     ]
 
 

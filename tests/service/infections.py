@@ -11,7 +11,7 @@ SANDBOX_HOST, SANDBOX_SERVER = "192.168.56.7", "198.51.100.77"
 
 
 def signature_of(family):
-    return Signature(9000100 + list(FAMILIES).index(family), f"SIM MALWARE {family} check-in", TROJAN, 1)
+    return Signature(9000100 + list(FAMILIES).index(family), f"SIM MALWARE {family} check-in", TROJAN)
 
 
 def infection(family, host, server, hour, hours=1.0, signatures=()):

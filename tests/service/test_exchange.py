@@ -21,7 +21,7 @@ from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.members import read_export, write_member
 from zeek_bridge.triage.casefile import Casefile
 
-SIGNATURE = Signature(9000001, "SIM MALWARE guessing", TROJAN, 1, client_share=0.6)
+SIGNATURE = Signature(9000001, "SIM MALWARE guessing", TROJAN, client_share=0.6)
 
 
 def command(*words):

@@ -40,7 +40,6 @@ def alerts_on(tmp_path):
             signature_id=pl.lit(signature_id, pl.Int64),
             signature=pl.lit(signature),
             category=pl.lit(""),
-            severity=pl.lit(1, pl.UInt8),
             metadata=pl.lit([], pl.List(pl.String)),
         )
         append_eve(path := tmp_path / f"eve-{len(list(tmp_path.iterdir()))}.json", alerts)

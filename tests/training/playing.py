@@ -32,7 +32,6 @@ def alerts_on(flows, signature_id=9000001, category="A Network Trojan was detect
         signature_id=signature_id,
         signature=pl.lit("SIM rule"),
         category=pl.lit(category),
-        severity=1,
         metadata=pl.lit([], pl.List(pl.String)),
     ).pipe(filled, ALERTS)
 

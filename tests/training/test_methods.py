@@ -32,7 +32,7 @@ Run = namedtuple("Run", "new_method evidence model updates flows verdicts truth"
 def traffic():
     """Four days in which under 1% of the flows are attacks, and a quarter of those draw no alert."""
     users, servers, victim = Hosts("10.0.0.10", 60), Hosts("198.18.0.1", 500), Hosts("10.0.1.5")
-    signature = Signature(9000001, "SIM MALWARE guessing", TROJAN, 1)
+    signature = Signature(9000001, "SIM MALWARE guessing", TROJAN)
     streams = (
         *(Stream(behaviour, users, servers, 6000) for behaviour in (do.WEB, do.DNS, do.MAIL)),
         Stream(do.SSH_GUESSING, Hosts("203.0.113.1", 100), victim, 120, signatures=(signature,)),

@@ -21,8 +21,8 @@ AFTER_A_WEEK = pl.col("ts") > START + 8 * DAY
 
 @pytest.fixture(scope="module")
 def world():
-    guessing = Signature(9000001, "SIM MALWARE guessing", TROJAN, 1, client_share=0.15)
-    beacon = Signature(9000002, "SIM MALWARE beacon", TROJAN, 1, client_share=0.3, limit_s=1200)
+    guessing = Signature(9000001, "SIM MALWARE guessing", TROJAN, client_share=0.15)
+    beacon = Signature(9000002, "SIM MALWARE beacon", TROJAN, client_share=0.3, limit_s=1200)
     streams = (
         *(Stream(behaviour, USERS, SERVERS, 3000) for behaviour in (do.WEB, do.DNS, do.MAIL)),
         Stream(do.SSH_GUESSING, Hosts("198.19.0.1", 2000), VICTIM, 1500, signatures=(guessing,)),

@@ -15,7 +15,6 @@ _SIGNATURE = {
     "signature_id": pl.lit(9_200_000),
     "signature": pl.lit("SIM MALWARE Simulated teacher"),
     "category": pl.lit("A Network Trojan was detected"),
-    "severity": pl.lit(1),
     "metadata": pl.lit(["signature_severity=Major"]),
 }
 

@@ -137,10 +137,7 @@ CORELIGHT = LogKind(
     telltales=("signature_id",),
     renamed={
         **_PACKET,
-        **{
-            key: (f"alert.{key}",)
-            for key in ("signature_id", "signature", "category", "severity", "metadata")
-        },
+        **{key: (f"alert.{key}",) for key in ("signature_id", "signature", "category", "metadata")},
     },
     read_as={"proto": TEXT, "service": TEXT},
     required=("ts", "signature_id"),

@@ -11,7 +11,6 @@ ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 UNKNOWN_PROTOCOL = 255
 MAX_TEXT_BYTES = 1024  # Longer texts are cut to this many characters.
 
-DEFAULT_SEVERITY = 3  # Suricata's, for a rule with no class.
 FIRST_INTEL_ID = 1 << 32  # The signature ids of Zeek's intel hits lie above all of Suricata's.
 OWN_INTEL_SOURCE = "zeek-bridge"
 
@@ -68,7 +67,6 @@ ALERTS = Schema(
         "signature_id": pl.Int64,
         "signature": pl.String,
         "category": pl.String,
-        "severity": pl.UInt8,
         "metadata": pl.List(pl.String),  # "key=value" for each value of the rule's metadata.
         # These are null where the alert does not have them.
         "vlan": pl.UInt16,  # The outer tag.
@@ -83,7 +81,6 @@ ACTIVITY = Schema(
     {
         "sensor": pl.String,
         "ts": pl.Float64,
-        "uptime": pl.Int64,
         "packets": pl.Int64,  # Running totals since Suricata started; null outside live capture.
         "drops": pl.Int64,
     }

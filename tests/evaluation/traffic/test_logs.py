@@ -76,7 +76,7 @@ def test_eve_alone_gives_the_flows_and_their_details(tmp_path):
 
 def test_any_alert_can_be_written(tmp_path):
     text = 'a "quote", a \\, a\nline, 恶意 and ,"key":null}}'
-    rule = {"sensor": "", "ts": 5.25, "signature_id": 1, "signature": text, "category": "", "severity": 3}
+    rule = {"sensor": "", "ts": 5.25, "signature_id": 1, "signature": text, "category": ""}
     ends = {"src_ip": "2001:db8::1", "dest_ip": "2001:db8::2"}
     rows = [
         rule | ends | {"proto": 58, "src_port": 128, "dest_port": 129, "metadata": ["a=1", 'a="2"', "b=x=y"]},

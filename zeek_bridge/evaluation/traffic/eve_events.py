@@ -33,7 +33,7 @@ _ETHERNET_BYTES = 14
 def of_alerts(alerts: pl.DataFrame) -> pl.DataFrame:
     alert = pl.struct(
         pl.lit("allowed").alias("action"), pl.lit(1).alias("gid"), "signature_id", pl.lit(1).alias("rev"),
-        "signature", "category", "severity",
+        "signature", "category", pl.lit(3).alias("severity"),
     )  # fmt: skip
     events = _events(alerts, "alert", **_endpoints(alerts), alert=alert)
     # Metadata keys differ from rule to rule, which no struct can hold, so they are spliced in as text.
@@ -53,8 +53,7 @@ def _metadata(joined_pairs: str) -> str:
 
 def of_activity(activity: pl.DataFrame) -> pl.DataFrame:
     capture = pl.struct(kernel_packets="packets", kernel_drops="drops")
-    stats = pl.struct("uptime", capture=pl.when(pl.col("packets").is_not_null()).then(capture))
-    return _events(activity.drop_nulls("uptime"), "stats", stats=stats)
+    return _events(activity.drop_nulls("packets"), "stats", stats=pl.struct(capture=capture))
 
 
 def of_flows(flows: pl.DataFrame) -> pl.DataFrame:

@@ -33,7 +33,6 @@ class Signature:
     signature_id: int
     message: str
     category: str
-    severity: int
     rating: str | None = "Major"  # The signature_severity in its metadata.
     hostile: bool = True  # Whether it claims an attack, rightly or not.
     since: float = -math.inf

@@ -174,12 +174,11 @@ class World:
                 s.signature_id,
                 s.message,
                 s.category,
-                s.severity,
                 [f"signature_severity={s.rating}"] * bool(s.rating),
             )
             for s in self._signatures
         ]
-        names = ("signature_id", "signature", "category", "severity", "metadata")
+        names = ("signature_id", "signature", "category", "metadata")
         return pl.DataFrame(rows, {name: ALERTS[name] for name in names}, orient="row")
 
     def _spell_flows(self, flows: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
@@ -229,9 +228,7 @@ class World:
                 np.arange(*(math.ceil((edge - self.start) / interval) for edge in (start, end))) * interval
             )
         # The packet counter is nominal: it only has to rise.
-        stats = pl.DataFrame(
-            {"ts": self.start + uptime, "uptime": uptime, "packets": uptime * 1000, "drops": uptime * 0}
-        )
+        stats = pl.DataFrame({"ts": self.start + uptime, "packets": uptime * 1000, "drops": uptime * 0})
         minutes = np.unique(np.concatenate([self.start + uptime, alert_times]) // 60) * 60
         rows = pl.concat([pl.DataFrame({"ts": minutes}), stats], how="diagonal_relaxed")
         rows = rows.with_columns(sensor=pl.lit("")).sort("ts", maintain_order=True)

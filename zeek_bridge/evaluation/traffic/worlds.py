@@ -26,23 +26,21 @@ STRANGERS = Hosts("198.19.0.1", 60_000)  # Visitors, and the attackers among the
 TROJAN = "A Network Trojan was detected"
 # fmt: off
 NOISE = (
-    Signature(2210044, "SURICATA STREAM Packet with invalid timestamp", "Generic Protocol Command Decode", 3,
+    Signature(2210044, "SURICATA STREAM Packet with invalid timestamp", "Generic Protocol Command Decode",
               rating=None, hostile=False, flow_share=0.002),
-    Signature(9100001, "SIM INFO Cloud storage domain", "Misc activity", 3,
+    Signature(9100001, "SIM INFO Cloud storage domain", "Misc activity",
               rating="Informational", hostile=False, flow_share=0.001),
-    Signature(9100002, "SIM POLICY Outdated client", "Potential Corporate Privacy Violation", 1,
+    Signature(9100002, "SIM POLICY Outdated client", "Potential Corporate Privacy Violation",
               rating="Informational", hostile=False, flow_share=0.0005),
-    Signature(9100003, "SIM MALWARE Loosely written rule", TROJAN, 1, flow_share=0.0002),
+    Signature(9100003, "SIM MALWARE Loosely written rule", TROJAN, flow_share=0.0002),
 )
 # fmt: on
 
 
 def _signature(number: int, attack: Behaviour, **reach: Any) -> Signature:
     if attack.sweeps:
-        return Signature(
-            9000000 + number, f"SIM SCAN {attack.name}", "Detection of a Network Scan", 3, **reach
-        )
-    return Signature(9000000 + number, f"SIM MALWARE {attack.name}", TROJAN, 1, **reach)
+        return Signature(9000000 + number, f"SIM SCAN {attack.name}", "Detection of a Network Scan", **reach)
+    return Signature(9000000 + number, f"SIM MALWARE {attack.name}", TROJAN, **reach)
 
 
 def _everyday(
@@ -100,7 +98,7 @@ def demo(seed: int = 0, start: float = START) -> Story:
     """Four days of a small office, in which an implant calls home over TLS from three hosts in turn."""
     users, end, family = Hosts("10.0.0.10", 25, skew=1.3), start + 4 * DAY, FAMILIES["Marshtit"]
     signature = Signature(
-        9000100, f"SIM MALWARE {family.name} control server", TROJAN, 1, since=start + 2.45 * DAY
+        9000100, f"SIM MALWARE {family.name} control server", TROJAN, since=start + 2.45 * DAY
     )
     earlier, first, second = (
         Infection(family, host, server, start + since * DAY, start + until * DAY, signatures)
@@ -209,7 +207,7 @@ def week(hosts: int = 500, flows_per_day: int = 5_000_000, *, days: float = 7, s
     draw, infections = random.Random(seed), []
     victims = iter(draw.sample(users.addresses(), 3 * len(FAMILIES)))
     for number, family in enumerate(FAMILIES.values(), 1):
-        signature = Signature(9000100 + number, f"SIM MALWARE {family.name} check-in", TROJAN, 1, limit_s=600)
+        signature = Signature(9000100 + number, f"SIM MALWARE {family.name} check-in", TROJAN, limit_s=600)
         for earliest, latest, signatures in ((0.2, 0.4, (signature,)), (0.5, 0.7, ()), (0.7, 0.9, ())):
             since = START + draw.uniform(earliest, latest) * days * DAY
             infection = infection_of(family, next(victims), since, since + DAY / 2, draw)

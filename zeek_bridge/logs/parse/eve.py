@@ -23,7 +23,6 @@ from zeek_bridge.logs.parse.times import iso_seconds
 from zeek_bridge.logs.schema import (
     ACTIVITY,
     ALERTS,
-    DEFAULT_SEVERITY,
     ICMP,
     ICMP6,
     MAX_TEXT_BYTES,
@@ -68,7 +67,6 @@ _COLUMNS: dict[Path, dict[str, Any]] = {
         "signature_id": pl.Int64,
         "signature": pl.String,
         "category": pl.String,
-        "severity": pl.UInt8,
     },
 }
 WANTED = {
@@ -81,11 +79,10 @@ WANTED = {
     "vlan": Wanted(VERBATIM, [("vlan",)]),
     "flow_start": Wanted(pl.String(), [("flow", "start")]),
     "xff": Wanted(pl.String(), [("http", "xff")]),
-    "uptime": Wanted(pl.Int64(), [("stats", "uptime")]),
     **{key: Wanted(pl.Int64(), [("stats", "capture", key)]) for key in _PACKETS + _DROPS},
 }
 _OPENING = '{"timestamp":"'
-_PEEK_BYTES = 4096
+_PEEK_BYTES, _SAMPLE_BYTES = 4096, 1 << 16
 _ZEEK_STYLE = re.compile(rb'#fields|"_path": ?"|alert[._]signature_id')
 
 _TYPE = pl.col("event_type")
@@ -158,7 +155,7 @@ class EveParser:
             self.skipped.add(len(bad), "their timestamp or signature_id is missing or impossible", bad[0])
         every = Events(events, is_theirs & usable, records, self._wanted)
         events = events.filter(every.is_usable)
-        alerts = self._alerts(_few(events, _IS_ALERT))
+        alerts = self._alerts(events.filter(_IS_ALERT))
         if zeek_style:
             theirs = self._corelight.parse(zeek_style)[CORELIGHT.name].filter(~_HAS_OUR_SIGNATURE)
             alerts = stacked([alerts, theirs])
@@ -174,7 +171,7 @@ class EveParser:
 
     def _activity(self, events: pl.DataFrame) -> pl.DataFrame:
         minutes = events.select_seq(self._minute_columns)
-        reports = _few(events, _IS_STATS).select_seq(self._report_columns)
+        reports = events.filter(_IS_STATS).select_seq(self._report_columns)
         return minutes.vstack(reports).sort("ts", maintain_order=True) if len(events) else ACTIVITY.to_frame()
 
 
@@ -187,11 +184,6 @@ def _is_zeek_style(block: bytes) -> bool:
     return bool(_ZEEK_STYLE.search(block, 0, _PEEK_BYTES)) and b'"event_type' not in block
 
 
-def _few(events: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
-    """As `filter`, which would pass over every row of every column."""
-    return events.select_seq(pl.all().gather(events.select_seq(which.arg_true()).to_series()))
-
-
 def _endpoints(events: pl.DataFrame) -> pl.DataFrame:
     """With the addresses, ports and protocol spelled as Zeek would."""
     events = events.with_columns_seq(_protocols(events["proto"])).with_columns_seq(_ports())
@@ -199,6 +191,8 @@ def _endpoints(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _worth_decoding(block: bytes) -> bytes:
+    if block.count(b'"alert"', 0, _SAMPLE_BYTES) > block.count(b"\n", 0, _SAMPLE_BYTES):
+        return block  # An alert has the word twice, so they are most of it, and sifting would save nothing.
     lines = split_lines(block).to_frame()
     worth = lines.select((pl.col("line") != "") & _IS_WORTH_DECODING).to_series()
     return block if worth.all() else joined(lines.to_series().filter(worth))
@@ -229,15 +223,11 @@ def _as_wanted(name: str, found: pl.DataType, wanted: pl.DataType) -> pl.Expr:
 
 def _minute_columns() -> list[pl.Expr]:
     starts = (pl.col("ts").cast(pl.Int64) // 60 * 60).unique().cast(pl.Float64)
-    return [starts, *(pl.lit(None, pl.Int64).alias(name) for name in ("uptime", "packets", "drops"))]
+    return [starts, *(pl.lit(None, pl.Int64).alias(name) for name in ("packets", "drops"))]
 
 
 def _report_columns() -> list[pl.Expr]:
-    counters = {
-        "uptime": pl.col("uptime"),
-        "packets": pl.coalesce(_PACKETS),
-        "drops": pl.coalesce(_DROPS),
-    }
+    counters = {"packets": pl.coalesce(_PACKETS), "drops": pl.coalesce(_DROPS)}
     return [pl.col("ts"), *(pl.when(count >= 0).then(count).alias(name) for name, count in counters.items())]
 
 
@@ -271,7 +261,6 @@ def _alert_columns() -> list[pl.Expr]:
         pl.col("dest_ip").str.head(MAX_TEXT_BYTES),
         pl.col("dest_port", "proto", "signature_id"),
         pl.col("signature", "category").fill_null("").str.head(MAX_TEXT_BYTES),
-        pl.col("severity").fill_null(DEFAULT_SEVERITY),
         pl.col("metadata").fill_null("{}"),
         pl.col("vlan", "flow_start"),
         pl.col("xff").str.head(MAX_TEXT_BYTES),

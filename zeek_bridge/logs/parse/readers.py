@@ -6,7 +6,6 @@ import polars as pl
 
 from zeek_bridge.logs.parse.lines import mended
 from zeek_bridge.logs.schema import (
-    DEFAULT_SEVERITY,
     FIRST_INTEL_ID,
     ICMP,
     ICMP6,
@@ -91,7 +90,6 @@ def intel(rows: pl.DataFrame) -> pl.DataFrame:
         signature_id=pl.col("source").replace_strict(ids, default=None, return_dtype=pl.Int64),
         signature=pl.format("ZEEK INTEL {} in {}, listed by {}", "indicator_type", "where", "source"),
         category=pl.lit(""),
-        severity=pl.lit(2, pl.UInt8),
         metadata=pl.concat_list(f"{fact}=" + pl.col(fact) for fact in facts),
     )
 
@@ -105,7 +103,6 @@ def corelight(rows: pl.DataFrame) -> pl.DataFrame:
     pairs = pl.col("metadata").str.head(8 * MAX_TEXT_BYTES).str.replace_all("(^|,)([^:,]*):", "$1$2=")
     return rows.with_columns(
         pl.col("signature", "category").fill_null(""),
-        pl.col("severity").fill_null(DEFAULT_SEVERITY),
         pairs.str.split(",").fill_null([]),
         proto=pl.when(is_udp).then(UDP).otherwise(TCP).cast(pl.UInt8),
     )

@@ -68,7 +68,7 @@ def _sensor(name: str, old: State, waiting: pl.DataFrame | None) -> State:
     if "recent" in old:  # Their verdicts were not kept.
         matcher["recent"] = old["recent"].filter(sensor=name).with_columns(verdict=pl.lit(REJECTED, pl.UInt8))
     if "activity_ahead" in old:
-        outages["ahead"] = old["activity_ahead"].filter(sensor=name)
+        outages["ahead"] = old["activity_ahead"].filter(sensor=name).drop("uptime")
     sensor = {"name": name, "clock": dict(old["clock"]), "matcher": matcher, "outages": outages}
     if len(old["sensors"]) > 1 and len(matcher.get("recent", ())):  # The one clock was the last to speak.
         sensor["clock"] = {"now": matcher["recent"]["end"].tail(9).median(), "doubts": 0, "doubted": 0.0}
