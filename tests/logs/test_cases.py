@@ -116,7 +116,7 @@ def test_corelights_alerts(tmp_path, write):
     append(tmp_path / "conn_20231114_22:00:00-23:00:00+0000.log", tsv(1))
     packet = ("", START + 0.25, "10.0.0.1", 40000, "192.0.2.7", 443, 6)
     assert read(eve_logs, tmp_path).alerts.rows() == [
-        (*packet, 7, "Example", "", 3, ["tag=a:b", "by=c"], *[None] * 3)
+        (*packet, 7, "Example", "", ["tag=a:b", "by=c"], *[None] * 3)
     ]
     assert read(conn_logs, tmp_path).alerts.is_empty()
 

@@ -27,8 +27,8 @@ SPELLINGS = {
 def test_every_spelling_gives_the_same_alert(text):
     batch = EveParser("dmz").parse(text)
     packet = ("dmz", START + 7.25, "10.0.0.1", 40000, "192.0.2.7", 443, 6)
-    rule = (7, "Example", "Misc Attack", 2, ["tag=a", 'tag=b"\\', "confidence=High"])
-    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule, None, None)], 0)
+    rule = (7, "Example", "Misc Attack", ["tag=a", 'tag=b"\\', "confidence=High"])
+    assert (batch.alerts.rows(), batch.bad_lines) == ([(*packet, *rule, None, None, None)], 0)
 
 
 def test_what_helps_to_match_an_alert_is_kept():

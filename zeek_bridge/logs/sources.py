@@ -173,12 +173,12 @@ class _Parsed(Generic[B]):
         parse: Callable[[list[Block]], B],
         fullness: Callable[[B], float],
         if_barren: str,
-        max_blocks: int = MAX_BLOCKS,
+        max_blocks: int | None = None,
     ) -> None:
         self._follower = follower
         self._parse = parse
         self._fullness = fullness
-        self._blocks, self._max_blocks = 1, max_blocks
+        self._blocks, self._max_blocks = 1, max_blocks or MAX_BLOCKS
         self._if_barren = if_barren  # A warning, until it is given or a record comes.
         self._barren_lines = 0
 
