@@ -40,7 +40,7 @@ def test_alerts_teach_the_daemon_to_report_a_look_alike_through_rotation(tmp_pat
 
         append(daemon, chunks[10:])
         flows = pl.concat(chunk.flows.hstack(chunk.truth.drop("uid")) for chunk in chunks)
-        alerted = {address for chunk in chunks for address in chunk.alerts["src_ip"]}
+        alerted = set(flows.filter(alerted=1)["orig_h"])  # Rules of mere policy hit nearly every host.
         unalerted = set(flows.filter(label="attack")["orig_h"]) - alerted
         event = wait_for(
             lambda: next((e for e in incidents_in(daemon.state) if e["src_ip"] in unalerted), None)
