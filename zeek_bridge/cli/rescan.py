@@ -66,7 +66,7 @@ def export(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Write the incidents labelled attack as Suricata rules and a Zeek Intel file."""
+    """Write the incidents and leads labelled attack as Suricata rules and a Zeek Intel file."""
     gc.set_threshold(200_000)  # Reading incidents makes many objects and no garbage.
     from zeek_bridge.service import export as driver
 

@@ -1,7 +1,11 @@
 """Sends what analysts have confirmed back to the sensors."""
 
 import os
+import re
+import sqlite3
 from collections import Counter
+from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +15,9 @@ from zeek_bridge.settings import Settings
 from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import confirmed_incidents
-from zeek_bridge.store.labels import channels_by_subject
+from zeek_bridge.store.labels import channels_by_subject, confirmed_outside_incidents, dismissed_channels
 from zeek_bridge.triage.casefile import Casefile
+from zeek_bridge.triage.entries import as_destination
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.triage.indicators import Indicator, indicators_of
 
@@ -33,6 +38,8 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
             if incident.local:
                 seen = set(confirmed[incident.id])
                 incident.destinations = [each for each in incident.destinations if each.channel in seen]
+        incidents += [each for each in _confirmed_leads(folder.db) if each.last_seen >= since]
+        incidents.sort(key=attrgetter("first_seen"))
         ordinary = _in_ordinary_use(Casefile(folder), incidents)
 
     indicators: dict[Indicator, str] = {}
@@ -57,12 +64,35 @@ def export(settings: Settings, to: Path, since: float | None = None) -> dict[str
     }
 
 
+def _confirmed_leads(db: sqlite3.Connection) -> Iterator[Incident]:
+    """A lead that an analyst has confirmed is as good as an incident, and is exported under its own id."""
+    labels = list(confirmed_outside_incidents(db))
+    dismissed = dismissed_channels(db) if labels else set()
+    for label in labels:
+        found = [each for each in map(as_destination, label.findings) if each.channel not in dismissed]
+        if found:
+            start, end = min(each.first_seen for each in found), max(each.last_seen for each in found)
+            yield Incident(
+                id=re.sub(
+                    r"[^0-9A-Za-z]", "_", label.subject
+                ),  # A uid is log text, and this goes into rules.
+                sensor=found[0].channel.sensor,
+                orig_h=found[0].channel.host,
+                local=True,
+                first_seen=start,
+                last_seen=end,
+                log_time=end,
+                grown_at=start,
+                destinations=found,
+            )
+
+
 def _in_ordinary_use(case: Casefile, incidents: list[Incident]) -> set[str]:
     """Addresses and names that hosts which are not known to be infected use too."""
     hosts = {incident.orig_h for incident in incidents}
     destinations = [each for incident in incidents if incident.local for each in incident.destinations]
-    ordinary = case.in_ordinary_use(hosts | {each.address for each in destinations}, hosts)
     channels = [each.finding.channel for each in destinations if each.finding]
+    ordinary = case.in_ordinary_use(hosts | {each.address for each in destinations}, hosts, channels)
     victims = Counter(name for name, _ in {(each.destination, each.host) for each in channels})
     return ordinary | {
         each.destination for each in channels if each.other_hosts >= victims[each.destination] + FEW_HOSTS

@@ -58,13 +58,15 @@ def listed(db: sqlite3.Connection) -> list[dict[str, Any]]:
 
 def labels(db: sqlite3.Connection, subject: str | None = None) -> Iterator[StoredLabel]:
     """All, the latest first, or that of one subject."""
-    for row in db.execute(
-        "SELECT * FROM analyst_labels WHERE subject = ?1 OR ?1 IS NULL ORDER BY id DESC", (subject,)
-    ):
-        findings = list(map(Finding.from_json, json.loads(row["findings"])))
-        yield StoredLabel(
-            row["subject"], row["label"], row["reason"], _channels(row), findings, row["flows"], row["id"]
-        )
+    query = "SELECT * FROM analyst_labels WHERE subject = ?1 OR ?1 IS NULL ORDER BY id DESC"
+    return map(_label, db.execute(query, (subject,)))
+
+
+def confirmed_outside_incidents(db: sqlite3.Connection) -> Iterator[StoredLabel]:
+    """The attack labels on entries of `review` and `hunt`, and on uids, that have a finding."""
+    query = """SELECT * FROM analyst_labels
+        WHERE label = 'attack' AND subject NOT IN (SELECT id FROM incidents) AND findings != '[]'"""
+    return map(_label, db.execute(query))
 
 
 def channels_of(db: sqlite3.Connection, subjects: Sequence[str]) -> list[ChannelId]:
@@ -91,6 +93,13 @@ def dismissed_channels(db: sqlite3.Connection) -> set[ChannelId]:
     rows = db.execute("SELECT label, channels FROM analyst_labels ORDER BY id")
     latest = {channel: row["label"] for row in rows for channel in _channels(row)}
     return {channel for channel, label in latest.items() if label == "normal"}
+
+
+def _label(row: sqlite3.Row) -> StoredLabel:
+    findings = list(map(Finding.from_json, json.loads(row["findings"])))
+    return StoredLabel(
+        row["subject"], row["label"], row["reason"], _channels(row), findings, row["flows"], row["id"]
+    )
 
 
 def _channels(row: sqlite3.Row) -> list[ChannelId]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from zeek_bridge.channels.findings import Channel
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.features.observer import OBSERVED, feature_codes
 from zeek_bridge.incidents.flow_filters import unlearned
@@ -76,10 +77,23 @@ class Casefile:
         labelled = from_json(db, (each.flows for each in labels.labels(db, uid)), OBSERVED)
         return pl.concat([self.flows(pl.col("uid") == uid), labelled]).head(1)
 
-    def in_ordinary_use(self, addresses: Collection[str], infected: Collection[str]) -> set[str]:
-        """Those that receive mostly normal flows, or other hosts' flows that are not called attacks."""
-        flows, model = self.flows(_is_among("resp_h", addresses)), self.model()
-        verdict = pl.lit(pl.Series(scores_of(model, flows).verdicts))
+    def in_ordinary_use(
+        self, addresses: Collection[str], infected: Collection[str], confirmed: Sequence[Channel] = ()
+    ) -> set[str]:
+        """Those that receive mostly normal flows, or other hosts' flows that are not called attacks.
+
+        The flow model takes most web traffic for normal, so it has no say on `confirmed` channels.
+        """
+        began = pl.DataFrame(
+            [(each.host, each.flow["resp_h"], each.first_seen) for each in confirmed],
+            {"orig_h": pl.String, "resp_h": pl.String, "began": pl.Float64},
+            orient="row",
+        )
+        flows = self.flows(_is_among("resp_h", addresses)).join(
+            began.group_by("orig_h", "resp_h").min(), on=["orig_h", "resp_h"], how="left"
+        )
+        judged = pl.lit(pl.Series(scores_of(self.model(), flows).verdicts))
+        verdict = pl.when(pl.col("end") >= pl.col("began")).then(ATTACK).otherwise(judged)
         # A bot also downloads from its controller, so a few normal flows of its own do not clear the address.
         vouches = ~_is_among("orig_h", infected) & (verdict != ATTACK)
         uses = flows.select("resp_h", normal=verdict == NORMAL, vouches=vouches)
