@@ -1,4 +1,4 @@
-"""Learns from Suricata's alerts to find the attacks in Zeek's conn log that no signature caught."""
+"""Learns from Suricata's alerts and Zeek's logs to find the infected hosts that signatures miss."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -169,3 +169,23 @@ def test_a_flow_within_the_site_is_no_example(tmp_path, stranger):
     uid = office.connect(0, KNOWN, "10.0.2.2", 445)
     with pytest.raises(UserError, match="to an outside server"):
         stranger.run("hunt", "--like", uid, "--zeek", office.write(tmp_path / "zeek"))
+
+
+def test_a_confirmed_entry_is_exported_until_it_is_dismissed(site, analyst, tmp_path):
+    entry = close(analyst.told("hunt", "--like", KNOWN, "--zeek", site.zeek))[EARLY]
+    analyst.run("label", "attack", entry["id"])
+    analyst.run("export", "--to", tmp_path)
+    intel = tmp_path / "zeek-bridge.intel"
+    assert entry["destination"] in intel.read_text() and entry["typical"]["resp_h"] in intel.read_text()
+    analyst.run("label", "normal", entry["id"])
+    analyst.run("export", "--to", tmp_path)
+    assert entry["destination"] not in intel.read_text()
+
+
+def test_a_state_among_the_logs_draws_no_warning(site, analyst, caplog):
+    assert close(analyst.told("hunt", "--like", KNOWN, "--zeek", site.folder)) and not caplog.records
+
+
+def test_explaining_a_server_names_the_incidents_that_it_is_in(analyst):
+    [incident] = (each for each in analyst.told("incidents") if each["orig_h"] == KNOWN)
+    assert incident["id"] in analyst.run("explain", incident["destinations"][0]["address"]).stdout

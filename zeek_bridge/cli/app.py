@@ -28,7 +28,7 @@ from zeek_bridge.cli.terminal import printable, show, tell
 from zeek_bridge.errors import UserError
 
 app = typer.Typer(
-    help="Learns from Suricata's alerts to find the attacks in Zeek's conn log that no signature caught.",
+    help="Learns from Suricata's alerts and Zeek's logs to find the infected hosts that signatures miss.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

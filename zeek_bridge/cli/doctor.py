@@ -10,6 +10,7 @@ import typer
 from zeek_bridge.cli.options import Config, Eve, Json, State, Zeek, settings_from
 from zeek_bridge.cli.terminal import show, show_json, tell
 from zeek_bridge.doctor.findings import Finding
+from zeek_bridge.incidents.wording import plural
 
 app = typer.Typer()
 
@@ -43,7 +44,7 @@ def doctor(
         show_json({"zeek": settings.zeek, "eve": settings.eve, "findings": list(map(asdict, findings))})
     else:
         show()
-        show(f"{problems} problem(s) to fix." if problems else "Nothing stands in the way of `run`.")
+        show(f"{plural(problems, 'problem')} to fix." if problems else "Nothing stands in the way of `run`.")
     if problems:
         raise typer.Exit(1)
 

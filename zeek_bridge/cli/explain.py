@@ -65,7 +65,11 @@ def _show_explanation(told: dict[str, Any]) -> None:
 
 def _show_host(told: dict[str, Any]) -> None:
     count = len(told["incidents"]) + len(told["more_incidents"])
-    show(f"Host {told['host']} has {plural(count, 'incident') if count else 'no incidents'}.")
+    own = " of its own" * bool(told["destination_of"])
+    show(f"Host {told['host']} has {plural(count, 'incident') if count else 'no incidents'}{own}.")
+    if told["destination_of"]:
+        heading(f"It is a destination in these; `incidents --to {told['host']}` lists them all")
+        show_table(("", each["id"], f"from {each['orig_h']}") for each in told["destination_of"])
     if told["alerts"]:
         heading("Suricata's alerts on its flows")
         show_table(("", utc(each["ts"]), _signature(each)) for each in told["alerts"][:MAX_ALERTS])

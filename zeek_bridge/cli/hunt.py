@@ -58,8 +58,10 @@ def hunt(
 
     is_live = not (zeek or eve)
     logs = (settings.zeek, settings.eve) if is_live else (zeek or [], eve or [])
-    if not any(logs) or any(is_pipe(log) for log in logs[0] or logs[1]):
-        raise UserError("name the archives with --zeek: files or folders, since they may be read twice")
+    if not any(logs):
+        raise UserError("name the logs to search, with --zeek or in the settings file")
+    if any(is_pipe(log) for log in logs[0] or logs[1]):
+        raise UserError("give files or folders and not a pipe, since the logs may be read twice")
     with StateFolder(settings.state) as folder:
         examples = Examples.named(Casefile(folder), like or (), signature or ())
         with reading_progress("Searching the archives") as bar:

@@ -120,6 +120,7 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         yield "Labels held", filled("{hits_due} due, {hits_waiting} waiting")
         yield "Incidents", _incidents(status["incidents"])
         yield "  latest day", _incidents(status["incidents_last_day"])
+    if status["log_time"] is not None or status["model_version"]:
         for title, abilities in (("Can find", status["can_find"]), ("Cannot yet", status["cannot_find"])):
             yield from ((title * (not place), words) for place, words in enumerate(abilities))
     for sensor in status["sensors"]:
@@ -159,7 +160,8 @@ def _model(status: Status) -> str:
     age = "" if status["model_age_s"] is None else f", {span(status['model_age_s'])} old by the logs' clock"
     return (
         f"version {status['model_version']}{age}"
-        + ", taught by no signature yet" * (status["model_teachers"] == 0)
+        + ", taught by no signature yet"
+        * (status["model_teachers"] == 0 and not any(status["lessons"].values()))
         + ", rolled back: `update` resumes learning" * status["rolled_back"]
     )
 

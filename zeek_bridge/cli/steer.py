@@ -50,6 +50,8 @@ def label(
             (show_json if json else _show_labels)(listed(folder.db))
         return
     subjects, word = list(words or []), None
+    if subjects and subjects[0].lower() not in WORDS and subjects[-1].lower() in WORDS:
+        raise UserError(f"the label comes first, as in `label {subjects[-1]} {subjects[0][:40]}`")
     if subjects and not (undo and subjects[0].lower() not in WORDS):
         word = as_label(subjects.pop(0))
     word = word or ("normal" if undo else None)  # Any will do for a label that is to go.
@@ -71,6 +73,8 @@ def label(
     if unknown := report["unknown"]:
         named = ", ".join(subject[:40] for subject in unknown[:5]) + ", ..." * (len(unknown) > 5)
         tell(f"Skipped {len(unknown):,} {'without a label' if undo else 'not kept in this state'}: {named}")
+        if not undo and any("." in subject or ":" in subject for subject in unknown):
+            tell("Hosts and names take no label. `explain HOST` gives the ids of its incidents and leads.")
         raise typer.Exit(1)
 
 

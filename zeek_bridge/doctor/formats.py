@@ -46,7 +46,7 @@ def check_logs(batch: FlowBatch) -> Iterator[Finding]:
     """Says what each log that accompanies the conn log would add."""
     read = batch.records_read()
     if found := [log for log in read if log != "conn"]:
-        yield Finding.ok("details", f"Zeek's {', '.join(found)} log(s) are read with the conn log")
+        yield Finding.ok("details", f"read beside Zeek's conn log: {', '.join(found)}")
     for log, cost in _COSTS.items():
         if log not in read:
             fix = f"keep Zeek's {log} log beside the conn log, or name it with another --zeek"

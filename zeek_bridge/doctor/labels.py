@@ -7,6 +7,7 @@ import polars as pl
 from zeek_bridge.doctor.clocks import END, extent
 from zeek_bridge.doctor.findings import Finding
 from zeek_bridge.features.observer import Observer
+from zeek_bridge.incidents.wording import plural
 from zeek_bridge.labels.matching import CLOCK_SKEW_S, alert_ids, match
 from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.labels.outages import Outages
@@ -70,7 +71,9 @@ def check_teachers(alerts: pl.DataFrame, policy: Policy) -> Finding:
             _commonest(judged),
         )
     signatures = teaching["signature_id"].n_unique()
-    summary = f"{len(teaching):,} of {len(alerts):,} alerts would teach, from {signatures:,} signature(s)"
+    summary = (
+        f"{len(teaching):,} of {len(alerts):,} alerts would teach, from {plural(signatures, 'signature')}"
+    )
     return Finding.ok("teaching", summary, _commonest(teaching))
 
 

@@ -53,7 +53,10 @@ def scanned(
     for file in filter(Path.is_file, captures):  # Suricata may take a minute to give up on one.
         with file.open("rb") as opened:
             if opened.read(4).hex() not in _CAPTURE_MAGICS:
-                raise UserError(f"{file} is not a pcap or pcapng file; if it is compressed, unpack it")
+                raise UserError(
+                    f"{file} is not a pcap or pcapng file; unpack it if it is compressed, or for"
+                    " `teach` name the folder if it is a log"
+                )
     with TemporaryDirectory(prefix="zeek-bridge-") as name:
         scratch = Path(name)
         suricata: list[str | Path] = [program, "-c", config] if config else [program]

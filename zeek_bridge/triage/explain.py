@@ -11,6 +11,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.evidence.tables import IS_DUE
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import Codes
+from zeek_bridge.incidents.places import as_network
 from zeek_bridge.incidents.records import Destination, Incident
 from zeek_bridge.logs.schema import FLOWS
 from zeek_bridge.model.distance import UNIT, distances
@@ -49,8 +50,11 @@ def explain(folder: StateFolder, subject: str) -> dict[str, Any]:
 def _explain_host(case: Casefile, host: str) -> dict[str, Any]:
     own = incidents.incidents_of(case.folder.db, host)
     of_host = [each for each in review.review(case.folder.db) if each.channel.host == host]
+    to_it = incidents.Filter(destination=as_network(host), dismissed=True)
+    targeting, _ = incidents.top_of_each_kind(case.folder.db, 0, None, to_it, MAX_EXPLAINED)
     return {
         "host": host,
+        "destination_of": [{"id": each.id, "orig_h": each.orig_h} for each in targeting],
         "incidents": [_explain_incident(case, each) for each in own[:MAX_EXPLAINED]],
         "more_incidents": [each.id for each in own[MAX_EXPLAINED:]],
         "alerts": alerts_of(case.hits().filter(orig_h=host)),
@@ -91,10 +95,12 @@ def _explain_uid(case: Casefile, uid: str) -> dict[str, Any]:
     if lead := leads.findings_of_flows(case.folder.db, [uid]).get(uid):
         return _explain_lead(case, lead)
     incident_id, flow = flow_of_incident(case.folder.db, uid) or (None, case.flow(uid))
+    if flow.is_empty() and "." in uid:
+        raise UserError(f"{uid[:80]} is no id, uid or address; for a name, use `incidents --to NAME`")
     if flow.is_empty():
         raise UserError(
-            f"{uid[:40]} is no stored incident, and no flow that was kept; a state keeps a few flows of"
-            " each incident, the evidence that it learns from, and the latest flows at its last checkpoint"
+            f"{uid[:40]} is no stored incident or entry, and no flow that was kept; give the whole id, or"
+            " use `hunt --like` for a uid that only the logs have"
         )
     return _explain_flow(case, flow, incident_id)
 

@@ -23,6 +23,7 @@ MAX_DEPTH = 32
 MTIME_RESOLUTION_NS = 2_000_000_000  # A folder can change again this soon and keep its modification time.
 
 _SENSOR = "?sensor="
+_STATE_FILE, _STATE_FOLDERS = "state.db", frozenset({"checkpoint", "models"})
 _TWIN_PREFIX = "json_streaming_"  # That package writes every record a second time, beside the usual log.
 _DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 _PACKED = rf"(?:\.(?:{'|'.join(packing.suffix for packing in PACKINGS)}))?$"
@@ -221,6 +222,8 @@ class Discovery:
                     for entry in entries
                     if entry.name not in folders and not self._other_names.match(entry.name)
                 }
+                if _STATE_FILE in files:  # Our own state is kept here, among the logs.
+                    folders -= _STATE_FOLDERS
                 listing = _Listing(version, settled, files, folders)
         except OSError as error:
             is_barred = not isinstance(error, FileNotFoundError | NotADirectoryError)
