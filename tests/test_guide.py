@@ -1,6 +1,7 @@
 """Types the commands of the guide and the README, and compares what they print with what the pages show.
 
 `REWRITE=1 scripts/test tests/test_guide.py` puts the new output in the pages. Then reread the text around it.
+An id that has changed must first be replaced by hand in the commands that use it.
 """
 
 import os

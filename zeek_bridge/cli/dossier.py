@@ -117,7 +117,7 @@ def _particulars(destination: dict[str, Any], *, with_reasons: bool) -> list[tup
             ("Why", with_reasons and "; ".join(finding.reasons[:3])),
         ]
     alerts = (Alert(**{name: each[name] for name in Alert.__annotations__}) for each in destination["alerts"])
-    rows += [("Alert", text) for text in dict.fromkeys(map(wording.alert, alerts))]
+    rows += [("Alert", wording.alert(each)) for each in alerts]
     return [(name, shortened(str(text), 2 * WIDTH)) for name, text in rows if text]
 
 
