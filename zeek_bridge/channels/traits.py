@@ -93,7 +93,7 @@ HANDSHAKE_TRAITS = {
     ),
     "TLS client": pl.coalesce("ja4", "ja3"),
     "certificate subject": pl.col("subject"),
-    "certificate form": pl.col("subject").str.replace_all("=[^,]*", "")
+    "certificate form": pl.col("subject").str.replace_all(r"=(?:\\+.|[^,])*", "")
     + _words(
         _either(_SELF_SIGNED, ", self-signed"),
         pl.format(
