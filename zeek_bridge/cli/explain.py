@@ -71,7 +71,7 @@ def _show_host(told: dict[str, Any]) -> None:
         heading(f"It is a destination in these; `incidents --to {told['host']}` lists them all")
         show_table(("", each["id"], f"from {each['orig_h']}") for each in told["destination_of"])
     if told["alerts"]:
-        heading("Suricata's alerts on its flows")
+        heading("Alerts on its flows")
         show_table(("", utc(each["ts"]), _signature(each)) for each in told["alerts"][:MAX_ALERTS])
     if told["leads"]:
         heading("Its entries in `review`")
