@@ -49,6 +49,11 @@ def told(run):
     return lambda *words: json.loads(run(*words, "--json").stdout)
 
 
+def by_flow_model(incidents):
+    """The first that no channel's finding has a part in."""
+    return next(each for each in incidents if not any(to["finding"] for to in each["destinations"]))
+
+
 def test_incidents_are_ranked_and_filtered(state, told):
     listed = told("incidents", "--limit", 0)
     levels = [("low", "medium", "high", "critical").index(each["level"]) for each in listed]
@@ -69,7 +74,7 @@ def test_incidents_are_ranked_and_filtered(state, told):
 
 
 def test_an_incident_is_explained_by_the_version_that_judged_it(state, told, run):
-    incident = told("incidents")[0]
+    incident = by_flow_model(told("incidents"))
     explained = told("explain", incident["id"])
     assert explained["verdict"] == "attack" and explained["model_version"] == explained["judged_by"]
     assert explained["features"][0]["weight"] > 0 and len(explained["votes"]) >= 3
@@ -95,7 +100,7 @@ def test_a_recent_flow_is_explained_and_an_unknown_one_is_not(state, chunks, tol
 
 
 def test_a_label_outranks_suricata_and_can_be_undone(state, told):
-    incident = told("incidents", "--alerted")[0]
+    incident = by_flow_model(told("incidents", "--alerted"))
     uid = incident["typical"]["uid"]
     assert told("label", "normal", incident["id"], "--reason", "our own scanner")["changed"] == 1
     assert incident["id"] not in [each["id"] for each in told("incidents")]
@@ -110,7 +115,7 @@ def test_a_label_outranks_suricata_and_can_be_undone(state, told):
     assert verdict_after_update() == "normal"
     told("label", "--undo", incident["id"])
     assert verdict_after_update() == "attack"
-    assert told("incidents", "--alerted")[0] == incident
+    assert by_flow_model(told("incidents", "--alerted")) == incident
 
 
 def test_a_sheet_labels_what_is_kept_and_names_the_rest(state, tmp_path, told, run):
