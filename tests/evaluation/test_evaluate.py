@@ -34,7 +34,7 @@ def named(results):
 
 @pytest.fixture(scope="module")
 def world():
-    return traffic.busy(8000, 300, hours=8, alerted=0.04)
+    return traffic.busy(8000, 300, hours=8, alerted=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -76,7 +76,8 @@ def _is_about_content(hits: pl.DataFrame, p: Parameters) -> NDArray[np.bool_]:
     host_flows, failed_percent = (
         decode(hits.select(_code(name)).to_series().to_numpy()) for name in ("host_flows", "host_failures")
     )
-    scanning = ~pl.col("served") & pl.Series(host_flows * failed_percent / 100 >= p.burst_flows)
+    in_burst = pl.Series(host_flows * failed_percent / 100 >= p.burst_flows)
+    scanning = ~pl.col("served") & (pl.col("internal") | in_burst)
     lasting = pl.col("episode").filter(IS_DUE).n_unique().over(_CHANNEL) >= p.web_episodes
     visit = pl.col("served") & (_WEB | _LOOK_UP | (pl.col("resp_p") == SMTP_PORT))
     browsing = _WEB & ~scanning & ~lasting
