@@ -6,7 +6,7 @@ import pytest
 from tests.service.processes import status_of
 from tests.service.worlds import outcome, replayed
 from zeek_bridge.evaluation.traffic import DAY, HOUR, START, write_logs
-from zeek_bridge.labels import matching
+from zeek_bridge.labels import matcher
 from zeek_bridge.logs import sources
 from zeek_bridge.model.verdicts import ATTACK
 from zeek_bridge.service.session import Session
@@ -75,7 +75,7 @@ def test_flows_taken_during_a_checkpoint_are_read_again_after_a_crash(whole, tmp
 
 
 def test_a_storm_of_alerts_displaces_no_other_signatures_labels(whole, chunks, tmp_path, monkeypatch):
-    monkeypatch.setattr(matching, "MAX_WAITING", 400)
+    monkeypatch.setattr(matcher, "MAX_WAITING", 400)
     alerts = chunks[1].alerts
     storm = alerts[[-1] * 2000].with_columns(
         pl.col("ts").max(), signature_id=77, src_port=pl.int_range(2000, dtype=pl.UInt16)
@@ -111,7 +111,7 @@ def test_cutting_eve_changes_no_earlier_verdict(whole, chunks, tmp_path):
 
 def test_stray_times_in_the_far_future_do_not_stop_learning(whole, chunks, tmp_path, small_batches):
     far, disturbed = pl.col("ts") + 3000 * DAY, list(chunks)
-    flows, _, alerts, _ = chunks[1]
+    flows, alerts = chunks[1].flows, chunks[1].alerts
     stray_flow = flows.head(1).with_columns(far, uid=pl.lit("Cstray"), orig_h=pl.lit("10.9.9.9"))
     disturbed[1] = chunks[1]._replace(
         flows=pl.concat([flows, stray_flow]), alerts=pl.concat([alerts, alerts.head(8).with_columns(far)])

@@ -4,6 +4,7 @@ Logs are far more regular than general readers can count on. polars' take three 
 kind, which would be half of a replay's work.
 """
 
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -72,7 +73,9 @@ class _Sheet(NamedTuple):
     ) -> "_Sheet":
         return cls(
             np.array([(column.field, column.group) for column in texts], np.int64).reshape(-1, 2),
-            np.empty((len(texts), 2 * rows), np.uint64),
+            _sparse(len(texts), 2 * rows)
+            if groups.total > 1
+            else np.empty((len(texts), 2 * rows), np.uint64),
             np.empty(text_bytes // 6 + SPARE_WORDS, np.uint64),  # At worst, 18 bytes take three words.
             np.array([(column.field, column.group) for column in numbers], np.int64).reshape(-1, 2),
             np.array([column.dtype.is_float() for column in numbers], np.bool_),
@@ -163,6 +166,12 @@ class Table:
         self.members = [rows[:count] for rows, count in zip(sheet.members, sheet.counts, strict=True)]
         named = zip([*texts, *numbers], sheet.columns(stored), strict=True)
         return {name: column for name, column in named if column is not None}
+
+
+def _sparse(height: int, width: int) -> Words:
+    """Room that will stay mostly unused. numpy would ask for huge pages, and have all of them cleared."""
+    pages = mmap.mmap(-1, 8 * height * width, mmap.MAP_PRIVATE) if height * width else bytearray()
+    return np.frombuffer(pages, np.uint64).reshape(height, width)
 
 
 def _as_lines(part: bytes) -> Text:
