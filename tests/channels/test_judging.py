@@ -8,6 +8,7 @@ import pytest
 from tests.channels.office import DAY, HOSTS, HOUR, PROXY, RESOLVER, START, Office, convicted, play
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.logs.schema import UDP
+from zeek_bridge.training.captures import lessons_in
 
 FIRST, SECOND, THIRD = HOSTS[:3]
 
@@ -265,3 +266,16 @@ def test_claiming_a_popular_name_hides_no_server():
                 office.request(26 * HOUR + 60 * minute, host, address, "www.sitec2.com", "/g", **fields)
             )
     assert list(convicted(play(office)[1])) == [(FIRST, forged)]
+
+
+def test_a_capture_of_a_whole_network_teaches_its_infection_and_not_its_stray_alerts():
+    office = Office()
+    visits = [office.handshake(HOUR + 2400 * n, THIRD, "93.9.9.9", "mail.example") for n in range(12)]
+    office.alert(visits[-1], signature_id=2100002)
+    office.alert(office.check_in(5 * HOUR, FIRST, "198.51.100.7", "first.example"))
+    labelled = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("zeek_bridge.training.lesson_book.LessonBook.add", lambda _, new: labelled.extend(new))
+        play(office)
+    assert {each.signature_id for each in labelled} == {2100001, 2100002}
+    assert {lesson.signature_id for lesson in lessons_in(labelled, "office")} == {2100001}

@@ -125,14 +125,14 @@ def test_stray_times_in_the_far_future_do_not_stop_learning(whole, chunks, tmp_p
 
 @pytest.mark.parametrize("jump_s", [200 * DAY, -200 * DAY])
 def test_learning_goes_on_after_the_clock_jumps(whole, state, chunks, tmp_path, jump_s):
-    before, shift = outcome(state), pl.col("ts") + jump_s
+    before, clock, shift = outcome(state), status_of(state)["log_time"], pl.col("ts") + jump_s
     later = [
         c._replace(**{name: getattr(c, name).with_columns(shift) for name in ("flows", "alerts", "activity")})
         for c in chunks[len(chunks) // 2 :]
     ]
     verdicts = replayed(write_logs(later, tmp_path), state)
     after = outcome(state)
-    assert status_of(state)["log_time"] == verdicts["end"].max()
+    assert status_of(state)["log_time"] == max(verdicts["end"].max(), clock)  # An archive moves no clock.
     assert after["model_version"] > before["model_version"]
     assert set(after["labelled"]) > set(before["labelled"])
     assert after["labels"] > 0.98 * whole[2]["labels"]

@@ -331,7 +331,7 @@ def _destination_of(memory: Memory, address: np.uint64, now: float) -> np.uint64
     if not is_named(known, now):
         return address
     known.seen = now  # A program may look its server up only once.
-    return known.destination
+    return np.uint64(known.destination)
 
 
 @kernel

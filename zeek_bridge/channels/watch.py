@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ from zeek_bridge.features import table
 from zeek_bridge.features.keys import number_distinct, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import Details
-from zeek_bridge.model.lessons import Lessons
+from zeek_bridge.model.lessons import Lesson, Lessons
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.state import State, restore_all, save_all
@@ -56,9 +56,12 @@ class Labelled(NamedTuple):
     signature_id: int
     signature: str
     is_alerted: bool  # Or else it is an odd channel that began near an alert on its host.
-    is_credible: bool = (
-        True  # Or else it is an ordinary part of the site's routine, and the rule may have strayed.
-    )
+    is_credible: bool = True  # Or else it is part of the site's routine, and the rule may have strayed.
+    alerted_at: float = 0.0
+
+    def lesson(self) -> Lesson:
+        lesson = descriptions.lesson_of(self.channel, self.signature_id, self.signature)
+        return replace(lesson, seen_at=max(lesson.seen_at, self.alerted_at))
 
 
 @dataclass
@@ -225,11 +228,11 @@ class ChannelWatch:
             return
         if note["is_lesson"]:
             id, signature = int(entry["signature"]), self._signatures.get(int(entry["signature"]), "")
+            at = max(float(note["alerted_at"]), channel.first_seen)  # An evicted destination has no time.
             self._judged.labelled.append(
-                Labelled(channel, id, signature, bool(entry["is_alerted"]), bool(note["is_credible"]))
+                Labelled(channel, id, signature, bool(entry["is_alerted"]), bool(note["is_credible"]), at)
             )
             if entry["is_alerted"]:
-                at = max(float(note["alerted_at"]), channel.first_seen)  # An evicted destination has no time.
                 alert = Alert(signature_id=id, signature=signature, ts=at, host=channel.host)
                 self._note_alert(channel.destination, alert)
         is_flagged = bool(entry["signs"] & BIT.flagged and not entry["records"])  # The flow model reports it.

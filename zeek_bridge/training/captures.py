@@ -1,11 +1,11 @@
 """Lessons from elsewhere: what of a labelled channel holds on another site, and how many are kept."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from zeek_bridge.channels.descriptions import MAX_TEXT, from_capture, lesson_of
+from zeek_bridge.channels.descriptions import MAX_TEXT, from_capture
 from zeek_bridge.channels.signs import CIRCUMSTANCES, SIGNS, weight_of
 from zeek_bridge.channels.traits import KINDS
 from zeek_bridge.channels.watch import Labelled
@@ -25,18 +25,25 @@ _IMPERSONAL_TRAITS = frozenset(
     {"URL shape", "exchange", "body sizes", "handshake", "TLS client", "certificate form"}
     | {"port", "flow sizes", "bytes sent", "domain ending", "interval"}
 )
+# What rules stray on in a whole network. A lone victim's long-lived channel is the infection itself.
+_ROUTINE = {"established", "shared", "widespread"}
 
 
-def lessons_in(labelled: Iterable[Labelled], capture: str) -> list[Lesson]:
+def lessons_in(labelled: Sequence[Labelled], capture: str) -> list[Lesson]:
     """The distinct lessons of a capture. Each signature's first comes before any signature's second."""
+    is_network = len({each.channel.host for each in labelled}) > 1
     # A channel comes again when it has gained a trait, such as its interval.
-    latest = {(each.channel.host, each.channel.destination, each.channel.port): each for each in labelled}
+    latest = {
+        (each.channel.host, each.channel.destination, each.channel.port): each
+        for each in labelled
+        if each.is_credible or not (is_network and _ROUTINE.intersection(each.channel.signs))
+    }
     alerted_first = sorted(latest.values(), key=lambda each: not each.is_alerted)
     lessons = distinct(
         lesson
-        for channel, signature_id, signature, is_alerted, _ in alerted_first
-        for lesson in [_portable(lesson_of(channel, signature_id, signature), capture)]
-        if lesson.keys and (is_alerted or weight_of(lesson.signs) >= LEAST_WEIGHT_NEAR_ALERT)
+        for each in alerted_first
+        for lesson in [_portable(each.lesson(), capture)]
+        if lesson.keys and (each.is_alerted or weight_of(lesson.signs) >= LEAST_WEIGHT_NEAR_ALERT)
     )
     earlier: Counter[int] = Counter()
 

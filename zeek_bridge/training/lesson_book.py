@@ -106,7 +106,7 @@ class LessonBook:
         due = [each for each in due if each.is_credible and standing[each.signature_id] >= 0]
         return (
             *[lesson for lessons in self._captures.values() for lesson in lessons][-MAX_FROM_CAPTURES:],
-            *(lesson_of(each.channel, each.signature_id, each.signature) for each in due),
+            *(each.lesson() for each in due),
             *[lesson_of(channel, *ANALYST) for channel, is_attack in judged if is_attack][
                 : MAX_LESSONS - MAX_OWN - MAX_FROM_CAPTURES
             ],

@@ -140,7 +140,7 @@ def learn_linear(
     from river import linear_model, optim
 
     learner = linear_model.LogisticRegression(optim.SGD(0.2), l2=0.001, intercept_init=intercept)
-    learner._weights.update({**weights})  # river shows them only as a copy.
+    learner._weights.update(dict(weights.items()))  # river shows them only as a copy.
     for features, label in rows:
         learner.learn_one(dict.fromkeys(sorted(features), 1.0), label)
     return {str(name): weight for name, weight in learner.weights.items()}, learner.intercept
