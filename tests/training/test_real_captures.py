@@ -62,8 +62,9 @@ def test_one_alert_on_a_burst_finds_it_on_another_host(data, office_normal, earl
     name, port = "cerber", 6893
     first = ConnParser().parse(read(data / "pairs" / name / "conn.log")).flows
     alerts = EveParser().parse(read(data / "pairs" / name / "eve.json")).alerts
-    shifted = pl.col("ts") + (office_normal["ts"].min() + 6 * HOUR - first["ts"].min())
-    first, alerts, host = first.with_columns(shifted), alerts.with_columns(shifted), first["orig_h"].mode()[0]
+    shift_s, host = office_normal["ts"].min() + 6 * HOUR - first["ts"].min(), first["orig_h"].mode()[0]
+    first = first.with_columns(pl.col("ts") + shift_s)
+    alerts = alerts.with_columns(pl.col("ts", "flow_start") + shift_s)
     second = first.with_columns(
         pl.col("ts") + DAY, pl.col("orig_h").replace(host, "192.168.1.77"), uid="X" + pl.col("uid")
     )

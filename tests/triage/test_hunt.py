@@ -65,7 +65,7 @@ def test_a_uid_that_only_the_archives_know_finds_earlier_and_later_victims_alike
     found = close(entries)
     assert set(places(found.values())) == site.victims == set(places(entries[:3]))
     assert (KNOWN, site.server) not in places(entries)
-    assert found[EARLY]["suspicion"] == pytest.approx(found[LATE]["suspicion"], abs=0.01)
+    assert min(found[EARLY]["suspicion"], found[LATE]["suspicion"]) > 0.9
     assert (found[EARLY]["first_seen"], found[EARLY]["last_seen"]) == pytest.approx(
         (START + 30, START + 630.3), abs=0.1
     )
