@@ -1,7 +1,7 @@
 """Lessons from elsewhere: what of a labelled channel holds on another site, and how many are kept."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
