@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.incidents.desk import (
+from tests.incidents.desk import (, finding
     DAY,
     HOUR,
     LOCAL,
@@ -188,3 +188,9 @@ def test_sample_flows_of_a_release_with_other_features_are_read_by_name(desk):
     expected[:, INDEX["duration"]] = 0
     stored = feature_codes(flows_named(desk.db, [incident["id"]]))
     assert (stored == expected).all() and (stored != flows.features).any()
+
+
+@pytest.mark.parametrize(("family", "level"), [(None, "high"), ("Quill", "critical")])
+def test_a_busy_channel_is_critical_only_if_it_is_like_something_taught(tmp_path, family, level):
+    desk = Desk(tmp_path).find(finding(0, family=family, flows=500))
+    assert desk.wait(DAY - 1).told("level")[-1] == level

@@ -120,6 +120,13 @@ class Destination:
             messages += [finding.like.signature] if finding.like else []
         return [name for message in messages for name in family_names(message)]
 
+    @property
+    def is_only_odd(self) -> bool:
+        """Nothing that was taught speaks against it. Harmless software that is odd keeps at it, too."""
+        if self.signatures or not (finding := self.finding):
+            return False
+        return not (finding.like or finding.alerts or "flagged" in finding.channel.signs)
+
     def is_at(self, place: str) -> bool:
         """Takes a network, or a name, which stands for the names below it too."""
         if "/" in place:
@@ -162,7 +169,8 @@ class Incident:
     def level(self) -> int:
         persistent = self.spells >= PERSISTENT_SPELLS
         if self.local:
-            return CRITICAL if persistent or self.flows >= INTENSE_FLOWS else HIGH
+            is_active = persistent or self.flows >= INTENSE_FLOWS
+            return CRITICAL if is_active and not all(each.is_only_odd for each in self.destinations) else HIGH
         return MEDIUM if self.got_further or (self.served and persistent) else LOW
 
     @property
