@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.incidents.desk import (, finding
+from tests.incidents.desk import (
     DAY,
     HOUR,
     LOCAL,
@@ -12,6 +12,7 @@ from tests.incidents.desk import (, finding
     OTHER_LOCAL,
     Desk,
     beacon,
+    finding,
     flow,
     observed,
     strangers,
