@@ -71,7 +71,7 @@ class Connection:
                 self._complaints.warn(f"Trouble with {self.topic}", self._latest_problem)
 
     def describe(self, error: KafkaError) -> str:
-        text = error.str()
+        text: str = error.str()
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return text

@@ -69,7 +69,7 @@ def run_training(settings: Settings, *, afresh: bool) -> dict[str, Any]:
 
 def on_workers(spark: SparkSession) -> Map:
     def map_members(function: Callable[[Any], Any], members: list[Any]) -> list[Any]:
-        return spark.sparkContext.parallelize(members, len(members)).map(function).collect()
+        return list(spark.sparkContext.parallelize(members, len(members)).map(function).collect())
 
     return map_members
 
