@@ -17,7 +17,7 @@ SCRIPT = Path(__file__).resolve().parents[2] / "scripts/experiments"
         ("sweep --only exposed --seeds 1", "| **exposed** | **all** | 9 | 0."),
         ("ablation --only exposed --seeds 1", "| river's alone | 0."),
         ("year --flows 50000 --update-every 15d", "| 90 days | 0."),
-        ("week --hosts 20 --flows-per-day 10000 --days 3", "| 20 | "),
+        ("week --hosts 30 --flows-per-day 10000 --days 3", "| 30 | "),
     ],
 )
 def test_each_experiment_prints_its_table(tmp_path, arguments, row):
