@@ -19,7 +19,7 @@ from zeek_bridge.settings import Settings
 from zeek_bridge.store.files import private
 
 SAVE_EVERY_S = 120
-REPORT_EVERY_S = 30  # Each report stores every incident that has changed, and logs fly by in a replay.
+REPORT_EVERY_S = 10  # Each report stores every incident that has changed. Rarer ones take more memory.
 
 _THOUSANDTHS = pl.Series([f"{number / 1000:.3f}" for number in range(1001)])
 
