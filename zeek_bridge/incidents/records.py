@@ -67,6 +67,20 @@ class Destination:
     dismissed: bool = False  # By a label of normal.
     allowed_by: int | None = None
 
+    @classmethod
+    def of_finding(cls, finding: Finding) -> Self:
+        channel = finding.channel
+        return cls(
+            flow=channel.flow,
+            suspicion=finding.suspicion,
+            first_seen=channel.first_seen,
+            last_seen=channel.last_seen,
+            finding=finding,
+            signatures={
+                each.signature_id: each.signature for each in finding.alerts if each.host == channel.host
+            },
+        )
+
     @property
     def address(self) -> str:
         return str(self.flow["resp_h"])

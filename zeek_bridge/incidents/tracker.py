@@ -233,17 +233,7 @@ class Tracker:
             self._changed[incident.id] = incident
 
     def _take_finding(self, finding: Finding) -> None:
-        channel = finding.channel
-        seen = Destination(
-            flow=channel.flow,
-            suspicion=finding.suspicion,
-            first_seen=channel.first_seen,
-            last_seen=channel.last_seen,
-            finding=finding,
-            signatures={
-                each.signature_id: each.signature for each in finding.alerts if each.host == channel.host
-            },
-        )
+        channel, seen = finding.channel, Destination.of_finding(finding)
         found = self._open.find(seen)
         if found and not found[1].finding:
             found = self._name(*found, seen)

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.incidents.records import Incident
+from zeek_bridge.incidents.records import Destination, Incident
 from zeek_bridge.settings import Settings
 from zeek_bridge.store.files import durable_file
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import confirmed_incidents
 from zeek_bridge.store.labels import channels_by_subject, confirmed_outside_incidents, dismissed_channels
 from zeek_bridge.triage.casefile import Casefile
-from zeek_bridge.triage.entries import as_destination
 from zeek_bridge.triage.export import MAX_RULES, as_intel, as_rules
 from zeek_bridge.triage.indicators import Indicator, indicators_of
 
@@ -69,7 +68,9 @@ def _confirmed_leads(db: sqlite3.Connection) -> Iterator[Incident]:
     labels = list(confirmed_outside_incidents(db))
     dismissed = dismissed_channels(db) if labels else set()
     for label in labels:
-        found = [each for each in map(as_destination, label.findings) if each.channel not in dismissed]
+        found = [
+            each for each in map(Destination.of_finding, label.findings) if each.channel not in dismissed
+        ]
         if found:
             start, end = min(each.first_seen for each in found), max(each.last_seen for each in found)
             yield Incident(

@@ -28,20 +28,6 @@ class Entry:
         return self.findings[0].channel
 
 
-def as_destination(finding: Finding) -> Destination:
-    channel = finding.channel
-    return Destination(
-        flow=channel.flow,
-        suspicion=finding.suspicion,
-        first_seen=channel.first_seen,
-        last_seen=channel.last_seen,
-        finding=finding,
-        signatures={
-            each.signature_id: each.signature for each in finding.alerts if each.host == channel.host
-        },
-    )
-
-
 def digest(findings: Iterable[Finding]) -> str:
     """Of a set of channels."""
     channels = sorted(tuple(ChannelId.of_finding(each)) for each in findings)
@@ -62,7 +48,7 @@ def listed(db: sqlite3.Connection, entries: Sequence[Entry]) -> list[dict[str, A
 
 def _as_json(entry: Entry, reported: dict[ChannelId, str]) -> dict[str, Any]:
     first, channels = entry.findings[0], [each.channel for each in entry.findings]
-    destinations = list(map(as_destination, entry.findings))
+    destinations = list(map(Destination.of_finding, entry.findings))
     ids = (reported.get(each.channel) or reported.get(ChannelId.of_flow(each.flow)) for each in destinations)
     return {
         "id": entry.id,

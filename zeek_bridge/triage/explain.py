@@ -24,7 +24,7 @@ from zeek_bridge.training.method import BY_ANALYST
 from zeek_bridge.triage import reasons, review
 from zeek_bridge.triage.casefile import Casefile, scores_of
 from zeek_bridge.triage.dossier import alerts_of, described
-from zeek_bridge.triage.entries import Entry, as_destination, listed
+from zeek_bridge.triage.entries import Entry, listed
 
 COMPARED_FLOWS = 3000
 MAX_TEACHERS = 3
@@ -85,7 +85,7 @@ def _explain_entry(case: Casefile, entry: Entry) -> dict[str, Any]:
 
 
 def _explain_lead(case: Casefile, lead: Finding, incident_id: str | None = None) -> dict[str, Any]:
-    told = _explain_finding(case, as_destination(lead), lead.model_version, incident_id)
+    told = _explain_finding(case, Destination.of_finding(lead), lead.model_version, incident_id)
     return told if incident_id else told | {"verdict": _VERDICTS[REJECTED]}
 
 

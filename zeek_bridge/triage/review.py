@@ -13,10 +13,10 @@ from collections.abc import Iterable, Set
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.incidents.coverage import Coverage
 from zeek_bridge.incidents.grouping import TOGETHER_S
-from zeek_bridge.incidents.records import ChannelId
+from zeek_bridge.incidents.records import ChannelId, Destination
 from zeek_bridge.store import labels
 from zeek_bridge.store import leads as stored
-from zeek_bridge.triage.entries import Entry, as_destination, digest
+from zeek_bridge.triage.entries import Entry, digest
 
 FURTHER_SHARE = 0.5  # Each further destination of an entry counts this much of the one before it.
 
@@ -72,7 +72,8 @@ def _open(leads: Iterable[Finding], coverage: Coverage, labelled: Set[ChannelId]
     return [
         lead
         for lead in leads
-        if ChannelId.of_finding(lead) not in labelled and not coverage.allowed_by(as_destination(lead))
+        if ChannelId.of_finding(lead) not in labelled
+        and not coverage.allowed_by(Destination.of_finding(lead))
     ]
 
 
