@@ -1,7 +1,9 @@
 """What is told of a channel once it matters. These records are plain data, and import nothing heavy."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
+
+from zeek_bridge import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +68,8 @@ class Finding:
     before: list[Channel] = field(default_factory=list)  # The host's unusual channels just before it.
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(plain.to_json(self))
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {
-            "channel": Channel(**stored["channel"]),
-            "like": stored["like"] and Likeness(**stored["like"]),
-            "alerts": [Alert(**alert) for alert in stored["alerts"]],
-            "before": [Channel(**channel) for channel in stored["before"]],
-        }
-        return cls(**stored | nested)
+        return plain.from_json(stored, cls)

@@ -24,7 +24,7 @@ SHOWN_OF_SPRAY = 3  # Channels that stand for all the others.
 HOUR_S, DAY_S = 3600.0, 86400.0
 
 # For kernels that allocate nothing. Counting references to a Memory's arrays would take most of their time.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+kernel = njit(cache=True, nogil=True, forceinline=True, error_model="numpy", _nrt=False)
 inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 _KEY, _TIME, _COUNT, _SET, _ROW = np.uint64, np.float64, np.float32, np.uint64, np.int64

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge import plain
 from zeek_bridge.channels import descriptions
 from zeek_bridge.channels.findings import Alert, Channel, Finding
 from zeek_bridge.channels.following import UNJOINED, Flows, Progress, follow
@@ -151,7 +152,7 @@ class ChannelWatch:
             "ahead": {"records": self._ahead},
             "certificates": self._maker.certificates,
             "signatures": list(self._signatures.items()),
-            "alerts": [[name, list(map(asdict, alerts))] for name, alerts in self._alerts.items()],
+            "alerts": plain.to_json(list(self._alerts.items())),
         }
 
     def restore(self, state: State, /) -> None:
@@ -160,7 +161,7 @@ class ChannelWatch:
             self._ahead = ahead.view(RECORD)
         self._maker.certificates = state.get("certificates", self._maker.certificates)
         self._signatures = dict(state["signatures"])
-        self._alerts = {name: [Alert(**alert) for alert in alerts] for name, alerts in state["alerts"]}
+        self._alerts = dict(plain.from_json(state["alerts"], list[tuple[str, list[Alert]]]))
 
     def _signatures_of(self, flows: Observations, matches: pl.DataFrame) -> NDArray[np.int64] | None:
         """For each flow, one of the signatures that hit it, or 0."""

@@ -1,13 +1,12 @@
 """Evidence on its way from the scorers to the trainer, through shared storage."""
 
 import hashlib
-import json
 from dataclasses import asdict, dataclass, field
 from typing import ClassVar, Self
 
 import polars as pl
 
-from zeek_bridge.channels.findings import Channel
+from zeek_bridge import plain
 from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.cluster import bundles
 from zeek_bridge.evidence.tables import HITS, SAMPLE
@@ -38,8 +37,8 @@ class EvidenceBatch:
         """Its file's name and content. The name is the same when the flows are scored again."""
         identity = f"{self.period.sensor} {self.period.end} {self.counts.get('flows_read')}"
         name = f"{self.period.end:012.0f}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.zip"
-        plain = {"period": asdict(self.period), "channels": channels_as_bytes(self.channels)}
-        return name, bundles.pack(vars(self) | plain)
+        records = {"period": asdict(self.period), "channels": channels_as_bytes(self.channels)}
+        return name, bundles.pack(vars(self) | records)
 
     @classmethod
     def unpack(cls, bundle: bytes) -> Self:
@@ -51,11 +50,11 @@ class EvidenceBatch:
 
 
 def channels_as_bytes(channels: list[Labelled]) -> bytes:
-    return json.dumps([[vars(channel), *label] for channel, *label in channels]).encode()
+    return plain.dumps(channels).encode()
 
 
 def channels_from_bytes(data: bytes) -> list[Labelled]:
-    return [Labelled(Channel(**channel), *label) for channel, *label in json.loads(data)]
+    return plain.loads(data, list[Labelled])
 
 
 def _from_format_1(old: State) -> State:

@@ -1,12 +1,12 @@
 """What a scorer has found, on its way to the state in which analysts list, explain and label it."""
 
 import hashlib
-import json
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import polars as pl
 
+from zeek_bridge import plain
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.cluster import bundles
 from zeek_bridge.cluster.batch_folder import BatchFolder
@@ -19,6 +19,7 @@ from zeek_bridge.store.leads import NewLeads
 
 KEPT_DAYS = 7  # Of each sensor's daily counts, which are then final.
 NO_NEWS = News([], pl.DataFrame(), [], [], {})
+_PACKED = tuple[str, float, list[Incident], list[Finding], list[dict[str, int]], dict[int, int]]
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ class IncidentBatch:
     def packed(self) -> tuple[str, bytes]:
         """Its file's name and content."""
         news = self.news
-        plain = [self.sensor, self.log_time, [each.dumps() for each in news.incidents], self.leads]
-        text = json.dumps([*plain, news.days, list(news.allowed.items())], default=vars)
+        text = plain.dumps((self.sensor, self.log_time, news.incidents, self.leads, news.days, news.allowed))
         bundle = bundles.pack(
             {"json": text.encode()} | ({"samples": news.samples} if len(news.samples) else {})
         )
@@ -45,10 +45,9 @@ class IncidentBatch:
     @classmethod
     def unpack(cls, bundle: bytes) -> Self:
         state = bundles.unpack(bundle)
-        sensor, log_time, incidents, leads, days, allowed = json.loads(state["json"])
+        sensor, log_time, incidents, leads, days, allowed = plain.loads(state["json"], _PACKED)
         samples = state.get("samples", NO_NEWS.samples)
-        news = News(list(map(Incident.loads, incidents)), samples, [], days, dict(allowed))
-        return cls(sensor, log_time, news, list(map(Finding.from_json, leads)))
+        return cls(sensor, log_time, News(incidents, samples, [], days, allowed), leads)
 
 
 def take_incidents(folder: StateFolder, location: str) -> None:

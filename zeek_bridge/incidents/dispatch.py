@@ -43,19 +43,12 @@ class Report:
 
 @dataclass
 class Dispatcher:
-    """Its fields are plain JSON."""
-
     day: int = -1
     sent: list[int] = field(default_factory=lambda: [0] * len(LEVELS))  # Today's single events, by level.
     hosts: dict[str, list[str]] = field(default_factory=dict)  # Sent singly today, by family or destination.
     gathered: dict[str, dict[str, None]] = field(default_factory=dict)  # Ids, by group, while it has a timer.
-    timers: list[tuple[float, bool, str]] = field(
-        default_factory=list
-    )  # A heap: when, if a group, and which.
+    timers: list[tuple[float, bool, str]] = field(default_factory=list)  # A heap: when, if a group, which.
     waiting: dict[str, None] = field(default_factory=dict)  # The incidents that have a timer.
-
-    def __post_init__(self) -> None:
-        self.timers = [(at, is_group, name) for at, is_group, name in self.timers]
 
     def review(self, incident: Incident, now: float, budget: int, *, wait: bool = True) -> list[Report]:
         """What goes out now that the incident has changed."""

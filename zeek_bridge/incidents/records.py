@@ -1,10 +1,12 @@
 """Incidents and their destinations. These records are plain data, and import nothing heavy."""
 
-import json
-from dataclasses import dataclass, field
+from copy import copy
 from operator import add, attrgetter
 from typing import Any, NamedTuple, Self
 
+from msgspec import Struct, field
+
+from zeek_bridge import plain
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.incidents.families import family_names
 from zeek_bridge.incidents.places import is_within
@@ -46,11 +48,10 @@ class Totals(NamedTuple):
     received_bytes: int = 0
 
     def plus(self, other: "Totals") -> "Totals":
-        return Totals(*map(add, self, other))
+        return Totals._make(map(add, self, other))
 
 
-@dataclass(kw_only=True)
-class Destination:
+class Destination(Struct, kw_only=True, gc=False):
     """One channel of an incident. Attack verdicts, a finding or both have put it there."""
 
     flow: Flow  # The most suspicious of those that were sampled.
@@ -58,7 +59,7 @@ class Destination:
     first_seen: float
     last_seen: float
     local: bool = False
-    counted: Totals = field(default_factory=Totals)  # Of its flows with an attack verdict.
+    counted: Totals = field(default=Totals())  # Of its flows with an attack verdict.
     finding: Finding | None = None
     signatures: dict[int, str] = field(default_factory=dict)  # Suricata's, on this host's flows to it.
     key: int = 0  # In the ledger, once a verdict has named it.
@@ -148,8 +149,7 @@ class Destination:
         return f".{self.name}".lower().endswith(f".{place}")
 
 
-@dataclass(kw_only=True)
-class Incident:
+class Incident(Struct, kw_only=True, gc=False):
     """One attack by one host, or one infection of it. Times are the logs' own."""
 
     id: str
@@ -226,19 +226,16 @@ class Incident:
 
     def copy(self) -> Self:
         """Shallow below the destinations, whose parts are replaced and never changed in place."""
-        twin = type(self)(**vars(self))
-        twin.destinations = [Destination(**vars(each)) for each in self.destinations]
+        twin = copy(self)
+        twin.destinations = list(map(Destination.__copy__, self.destinations))
         return twin
 
     def dumps(self) -> str:
-        return json.dumps(self, default=vars, separators=(",", ":"))
+        return plain.dumps(self)
 
     @classmethod
     def loads(cls, text: str) -> Self:
-        incident = cls(**json.loads(text))
-        incident.other_signatures = _by_id(incident.other_signatures)
-        incident.destinations = list(map(_destination, incident.destinations))
-        return incident
+        return plain.loads(text, cls)
 
 
 def scan_pattern(hosts: int, ports: int) -> str | None:
@@ -247,14 +244,3 @@ def scan_pattern(hosts: int, ports: int) -> str | None:
 
 def _ranked(destinations: list[Destination]) -> list[Destination]:
     return sorted(destinations, key=WEIGHT, reverse=True)
-
-
-def _destination(stored: Any) -> Destination:
-    destination = Destination(**stored)
-    destination.counted, destination.signatures = Totals(*stored["counted"]), _by_id(stored["signatures"])
-    destination.finding = stored["finding"] and Finding.from_json(stored["finding"])
-    return destination
-
-
-def _by_id(signatures: dict[Any, str]) -> dict[int, str]:
-    return {int(id): message for id, message in signatures.items()}

@@ -5,17 +5,17 @@ only once the alerts of their batch are known.
 """
 
 import heapq
-import json
 import logging
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from zeek_bridge import plain
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.features.observer import MAX_SENSORS, Observations
 from zeek_bridge.incidents import dispatch
@@ -161,14 +161,14 @@ class Tracker:
             "allowed": list(self._allowed.items()),
             "ledger": self._ledger.saved(),
             "open": pl.DataFrame({"record": [each.dumps() for each in self._open]}, {"record": pl.String}),
-            "dispatcher": json.dumps(asdict(self._dispatcher)),
+            "dispatcher": plain.dumps(self._dispatcher),
         }
 
     def restore(self, state: State, /) -> None:
         self._clocks, self._allowed = dict(state.get("clocks", ())), Counter(dict(state.get("allowed", ())))
         self._ledger.restore(state.get("ledger", {}))
         self._open = OpenIncidents(map(Incident.loads, state["open"]["record"] if "open" in state else ()))
-        self._dispatcher = Dispatcher(**json.loads(state.get("dispatcher", "{}")))
+        self._dispatcher = plain.loads(state.get("dispatcher", "{}"), Dispatcher)
         self._index()
         for incident in self._open:
             self._coverage.mark_all(incident)

@@ -1,6 +1,5 @@
 """Incidents as the JSON that commands print and events carry."""
 
-from dataclasses import asdict
 from typing import Any
 
 from zeek_bridge.incidents import wording
@@ -56,5 +55,5 @@ def in_full(destination: Destination) -> dict[str, Any]:
         "suspicion": destination.suspicion,
         "signatures": list(destination.signatures),
         "covered": destination.covered,
-        "finding": destination.finding and asdict(destination.finding),
+        "finding": destination.finding and destination.finding.as_json(),
     }

@@ -1,10 +1,9 @@
 """What a model version knows of hostile channels. `channels/` compares a site's channels with these."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Self
 
-from pydantic import TypeAdapter
+from zeek_bridge import plain
 
 MAX_LESSONS = 4000
 
@@ -38,12 +37,12 @@ class Lessons:
         return {source: sources.count(source) for source in ("alerts", "captures", "labels")}
 
     def as_json(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
+        return plain.dumps(self).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
         """Raises ValueError unless the text is what `as_json` writes."""
-        lessons = TypeAdapter(cls).validate_json(text)
+        lessons = plain.loads(text, cls)
         if len(lessons.examples) > MAX_LESSONS:
             raise ValueError(f"it has over {MAX_LESSONS:,} lessons")
         if not all(0 <= key < 1 << 64 for lesson in lessons.examples for key in lesson.keys.values()):

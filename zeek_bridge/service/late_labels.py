@@ -4,12 +4,11 @@ import base64
 import io
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import polars as pl
 
-from zeek_bridge.channels.findings import Channel
+from zeek_bridge import plain
 from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.evidence.late import TAKEN, episodes_of, only_new
 from zeek_bridge.features.observer import feature_codes
@@ -39,7 +38,7 @@ def unpacked(text: str) -> pl.DataFrame:
 
 
 def as_json(channels: Sequence[Labelled]) -> list[list[Any]]:
-    return [[asdict(channel), *label] for channel, *label in channels]
+    return list(plain.to_json(channels))
 
 
 def kept_flows(session: Session) -> str:
@@ -50,8 +49,7 @@ def take_labels(session: Session, hits: str, channels: list[list[Any]]) -> Calla
     engine, offered, taken = session.engine, unpacked(hits), _read_taken(session.folder)
     new = only_new(offered, engine.trainer.evidence(), taken)
     engine.trainer.add_late_labels(new.drop("chance", "age_s"), new["chance"])
-    labelled = [Labelled(Channel(**channel), *label) for channel, *label in channels]
-    lessons = engine.trainer.add_late_lessons(labelled)
+    lessons = engine.trainer.add_late_lessons(plain.from_json(channels, list[Labelled]))
 
     def finish() -> dict[str, Any]:
         # In this order, a crash cannot leave labels marked as taken that the state does not have.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from zeek_bridge import plain
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.errors import UserError
 from zeek_bridge.incidents.coverage import Coverage
@@ -35,7 +36,7 @@ def record(db: sqlite3.Connection, labels: Iterable[StoredLabel]) -> None:
                 *each[:3],
                 time.time(),
                 json.dumps(each.channels),
-                json.dumps([finding.as_json() for finding in each.findings]),
+                plain.dumps(each.findings),
                 each.flows,
             )
             for each in labels
@@ -96,7 +97,7 @@ def dismissed_channels(db: sqlite3.Connection) -> set[ChannelId]:
 
 
 def _label(row: sqlite3.Row) -> StoredLabel:
-    findings = list(map(Finding.from_json, json.loads(row["findings"])))
+    findings = plain.loads(row["findings"], list[Finding])
     return StoredLabel(
         row["subject"], row["label"], row["reason"], _channels(row), findings, row["flows"], row["id"]
     )

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from zeek_bridge import plain
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.incidents.records import DAY_S, ChannelId
 from zeek_bridge.store.folder import StateFolder
@@ -62,14 +63,14 @@ def hosts(db: sqlite3.Connection) -> list[str]:
 
 def save_hunted(db: sqlite3.Connection, entries: Mapping[str, Sequence[Finding]]) -> None:
     """Takes a hunt's entries by id, the best first. They displace those of earlier hunts."""
-    rows = [(id, _dumped(findings)) for id, findings in entries.items()][:MAX_HUNTED]
+    rows = [(id, plain.dumps(findings)) for id, findings in entries.items()][:MAX_HUNTED]
     db.executemany("REPLACE INTO hunted (id, findings) VALUES (?, ?)", reversed(rows))
     db.execute("DELETE FROM hunted WHERE serial <= (SELECT max(serial) FROM hunted) - ?", (MAX_HUNTED,))
 
 
 def hunted(db: sqlite3.Connection, id: str) -> list[Finding]:
     row = db.execute("SELECT findings FROM hunted WHERE id = ?", (id,)).fetchone()
-    return list(map(Finding.from_json, json.loads(row[0]))) if row else []
+    return plain.loads(row[0], list[Finding]) if row else []
 
 
 def findings_of_flows(db: sqlite3.Connection, uids: Sequence[str]) -> dict[str, Finding]:
@@ -91,7 +92,7 @@ def _put(db: sqlite3.Connection, finding: Finding) -> None:
     db.execute(
         "INSERT INTO leads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (host, destination, port, sensor)"
         " DO UPDATE SET at = excluded.at, suspicion = excluded.suspicion, finding = excluded.finding",
-        (*channel, finding.at, finding.suspicion, _dumped(finding)),
+        (*channel, finding.at, finding.suspicion, plain.dumps(finding)),
     )
 
 
@@ -117,9 +118,5 @@ def _merged(earlier: Finding, later: Finding) -> Finding:
     return replace(strongest, channel=channel, at=max(earlier.at, later.at), before=[])
 
 
-def _dumped(findings: Finding | Sequence[Finding]) -> str:
-    return json.dumps(findings, default=vars, separators=(",", ":"))
-
-
 def _loaded(row: sqlite3.Row) -> Finding:
-    return Finding.from_json(json.loads(row["finding"]))
+    return plain.loads(row["finding"], Finding)

@@ -13,6 +13,8 @@ from zeek_bridge.logs.schema import MAX_TEXT_BYTES, Details
 LATEST_TIME = 10**10  # In the year 2286.
 
 _TIMES = ("ts", "not_before", "not_after")
+# As Zeek, PostgreSQL, JSON, pandas and Excel write them.
+_YES, _NO = ("T", "t", "true", "True", "TRUE"), ("F", "f", "false", "False", "FALSE")
 _BLANKS = " \ufeff"  # Joining files can leave a byte order mark at the start of a row.
 
 
@@ -148,6 +150,5 @@ def _shortened(name: str, *, is_key: bool) -> pl.Expr:
 def _flag(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype != pl.String:
         return column.cast(pl.Boolean, strict=False)
-    initial = column.cast(pl.Binary).bin.slice(0, 1)  # Zeek writes T, JSON true, pandas True, and Excel TRUE.
-    yes = (initial == b"T") | (initial == b"t")
-    return pl.when(yes | (initial == b"F") | (initial == b"f")).then(yes)
+    yes, no = (pl.any_horizontal(column == spelling for spelling in each) for each in (_YES, _NO))
+    return pl.when(yes | no).then(yes)
