@@ -14,8 +14,9 @@ PACKAGE = "zeek_bridge"
 # Each may import only those on earlier lines.
 LAYERS = (
     "release",
-    "kernels errors wording state summary",
+    "kernels errors wording state summary plain",
     "instructions",
+    "texts",
     "settings logs clock",
     "features",
     "labels",

@@ -29,13 +29,13 @@ _PREFETCH = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t
 _WORD, _SPAN = ir.IntType(64), ir.VectorType(cgutils.int8_t, SPAN_BYTES)
 
 
-def _load(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any], kind: ir.Type) -> ir.Value:
-    """From `text[start]` on, where those are the call's first two arguments."""
+def _place(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any], kind: ir.Type) -> ir.Value:
+    """A pointer to `text[start]`, where those are the call's first two arguments."""
     text, start = context.make_array(call.args[0])(context, builder, arguments[0]), arguments[1]
     if context.enable_boundscheck:
         for offset in (0, context.get_abi_sizeof(kind) - 1):
             cgutils.do_boundscheck(context, builder, builder.add(start, start.type(offset)), text.nitems)
-    return builder.load(builder.bitcast(builder.gep(text.data, [start]), kind.as_pointer()), align=1)
+    return builder.bitcast(builder.gep(text.data, [start]), kind.as_pointer())
 
 
 @intrinsic(prefer_literal=True)
@@ -58,9 +58,29 @@ def _word_at(_: Any, text: Any, start: Any) -> Any:
     """The eight bytes from `text[start]` on, the first in the lowest place."""
 
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> ir.Value:
-        return _load(context, builder, call, arguments, _WORD)
+        return builder.load(_place(context, builder, call, arguments, _WORD), align=1)
 
     return types.uint64(text, types.intp), emit
+
+
+@intrinsic
+def _put_word(_: Any, text: Any, start: Any, word: Any) -> Any:
+    """The inverse of `word_at`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> None:
+        builder.store(arguments[2], _place(context, builder, call, arguments, _WORD), align=1)
+
+    return types.void(text, types.intp, types.uint64), emit
+
+
+@intrinsic
+def _word_in_memory(_: Any, address: Any) -> Any:
+    """The eight bytes at an address. Nothing checks it."""
+
+    def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> ir.Value:
+        return builder.load(builder.inttoptr(arguments[0], _WORD.as_pointer()), align=1)
+
+    return types.uint64(types.int64), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -68,7 +88,7 @@ def _positions_of(_: Any, text: Any, start: Any, byte: Any) -> Any:
     """A bit for each of the SPAN_BYTES from `text[start]` on, set where it is the constant `byte`."""
 
     def emit(context: Any, builder: ir.IRBuilder, call: Any, arguments: list[Any]) -> ir.Value:
-        span = _load(context, builder, call, arguments, _SPAN)
+        span = builder.load(_place(context, builder, call, arguments, _SPAN), align=1)
         return builder.bitcast(builder.icmp_unsigned("==", span, _SPAN(byte.literal_value)), _WORD)
 
     return types.uint64(text, types.intp, byte), emit
@@ -90,6 +110,8 @@ def _count_bits(_: Any, bits: Any) -> Any:
 # Callers leave out the first parameter, which a type checker cannot know.
 prefetch: Any = _prefetch
 word_at: Any = _word_at
+put_word: Any = _put_word
+word_in_memory: Any = _word_in_memory
 positions_of: Any = _positions_of
 lowest_bit: Any = _lowest_bit
 count_bits: Any = _count_bits

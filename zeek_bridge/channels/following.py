@@ -19,7 +19,7 @@ from zeek_bridge.channels.memory import (
     kernel,
     send_for,
 )
-from zeek_bridge.channels.records import socket_key
+from zeek_bridge.channels.records import Records, socket_key
 from zeek_bridge.channels.signs import BIT
 from zeek_bridge.channels.studying import follow_record
 from zeek_bridge.channels.traits import PORT, SENT, SIZES, SUFFIX
@@ -56,7 +56,7 @@ class Flows(NamedTuple):
     end: NDArray[np.float64]
     host: Keys
     address: Keys
-    network: Keys  # 0 within the site.
+    network: Keys  # 0 for a multicast or a broadcast.
     host_port: NDArray[np.uint16]
     port: NDArray[np.uint16]
     sent: NDArray[np.int64]
@@ -81,17 +81,17 @@ def follow(
     judge: Judge,
     notes: Notes,
     flows: Flows,
-    records: np.ndarray,
+    records: Records,
     done: Progress,
     until: float,
 ) -> Progress:
     """Goes on through the flows, and then the records up to `until`, unless the notes fill up first."""
     i, j, next_row = done
-    site, queue = memory.site[0], memory.queue
+    site, queue, (entries, order) = memory.site[0], memory.queue, records
     while notes.filled[0] < len(notes.entries):
         horizon = flows.now[i] if i < len(flows.now) else until
-        is_record = j < len(records) and records[j].ts <= horizon
-        now = min(max(records[j].ts, site.now), horizon) if is_record else horizon
+        is_record = j < len(order) and entries[order[j]].ts <= horizon
+        now = min(max(entries[order[j]].ts, site.now), horizon) if is_record else horizon
         waiting = site.queued - site.dequeued
         if waiting and (
             abs(now - queue[site.dequeued % len(queue)].at) >= judge.parameters.settle_s
@@ -101,11 +101,11 @@ def follow(
             continue
         site.now, site.since = now, site.since or now
         if is_record:
-            later = records[min(j + LOOK_AHEAD, len(records) - 1)]
+            later = entries[order[min(j + LOOK_AHEAD, len(order) - 1)]]
             send_for(memory.destinations, later.destination)
             send_for(memory.addresses, later.address)
             send_for(memory.connections, later.connection)
-            follow_record(memory, judge, records, j, now)
+            follow_record(memory, judge, entries, order[j], now)
             j += 1
         elif i < len(flows.now):
             _send_for_flow(memory, flows, min(i + LOOK_AHEAD, len(flows.now) - 1))
@@ -132,7 +132,7 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
     site, flow, now = memory.site[0], flows.features[flows.rows[i]], flows.now[i]
     host, address, port, signature = flows.host[i], flows.address[i], flows.port[i], flows.signature[i]
     verdict, flows.verdicts[i] = flows.verdicts[i], UNJOINED
-    is_outward, is_lookup = flows.network[i] != 0, flow.dns or port == DNS_PORT
+    is_outward, is_lookup = flows.network[i] != 0 and not flow.local_resp, flow.dns or port == DNS_PORT
     if not (is_outward or site.has_proxy or (signature and is_lookup)):
         return False
     destination = NO_KEY
@@ -211,7 +211,7 @@ def _count_flow(memory: Memory, key: np.uint64, flows: Flows, i: int) -> None:
         count_trait(memory, trait, channel.destination, now)
         if flows.shown[i]:
             channel.traits[place] = trait
-    if not channel.network:
+    if not (channel.network or flow.local_resp):
         channel.network = flows.network[i]
         count_trait(memory, channel.network, channel.destination, now)
     address = find(memory.addresses, flows.address[i]) if memory.site[0].has_details else memory.addresses[-1]

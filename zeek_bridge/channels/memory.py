@@ -158,9 +158,10 @@ class Memory(NamedTuple):
         self.site["dequeued"], self.site["queued"] = 0, len(stored["queue"])
 
 
-def take(table: np.ndarray, rows: NDArray[np.int64]) -> np.ndarray:
+def take(table: np.ndarray, rows: NDArray[np.int64], out: np.ndarray | None = None) -> np.ndarray:
     """As `table[rows]`, which is many times slower on records than on their bytes."""
-    return table.view(f"V{table.itemsize}").take(rows).view(table.dtype)
+    whole = f"V{table.itemsize}"
+    return table.view(whole).take(rows, out=None if out is None else out.view(whole)).view(table.dtype)
 
 
 @kernel

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from publicsuffixlist import PSLFILE
 
 from zeek_bridge.channels.signs import BIT
-from zeek_bridge.features.keys import Keys, end_to_end, mix
+from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.kernels import njit
+from zeek_bridge.texts import end_to_end
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
 _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com", "*.ck", "!www.ck".
@@ -42,7 +43,7 @@ def domains_of(names: pl.Series) -> Domains:
 
 def registered_domain(name: str) -> str | None:
     text = name.encode()
-    found = Domains(*_domains(np.frombuffer(text, np.uint8), np.array([len(text)]), _rules()))
+    found = Domains(*_domains(np.frombuffer(bytearray(text), np.uint8), np.array([len(text)]), _rules()))
     return text[found.start[0] :].decode() if found.key[0] else None
 
 

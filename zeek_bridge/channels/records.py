@@ -1,6 +1,7 @@
 """Turns dns, ssl and http rows into the records that the channel kernel follows."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -36,10 +37,25 @@ RECORD = np.dtype(
     align=True,
 )
 
-IsLocal = Callable[[pl.Series], NDArray[np.bool_]]  # Of addresses.
+Flags = NDArray[np.bool_]
+IsLocal = Callable[[pl.Series], Flags]  # Of addresses.
 
 _IS_PROXIED = (pl.col("method") == "CONNECT") | pl.col("uri").str.starts_with("http")
 _IS_PUBLIC = ~pl.col("query").str.contains(r"\.(?:arpa|local|lan|internal|home|corp|localdomain)$")
+
+
+class Records(NamedTuple):
+    """Moving records would cost more than following them, so they stay where they were made."""
+
+    entries: np.ndarray  # Of RECORD.
+    order: NDArray[np.int64]  # The places of those that are still to be followed, by time.
+
+    @classmethod
+    def none(cls) -> "Records":
+        return cls(np.empty(0, RECORD), np.empty(0, np.int64))
+
+    def column(self, name: str) -> np.ndarray:
+        return self.entries[name][self.order]
 
 
 class RecordMaker:
@@ -50,48 +66,54 @@ class RecordMaker:
         self.has_seen_proxy = False
         self.certificates = X509.to_frame().drop("sensor", "ts")  # Zeek logs each only once a day.
 
-    def records(self, details: Details, memory: Memory) -> np.ndarray:
-        """Not in order of time. Nothing is studied of destinations that are popular by now."""
+    def records(self, earlier: Records, details: Details, memory: Memory) -> Records:
+        """Those of the details with the earlier ones. Nothing is studied of destinations that are popular."""
         if len(details.x509):
             known = pl.concat([self.certificates, details.x509[self.certificates.columns]])
             latest = known.filter(pl.col("certificate").is_last_distinct()).tail(MAX_CERTIFICATES)
             self.certificates = latest.with_columns_seq(pl.col(pl.String) + "")
-        makers = (self._lookups, details.dns), (self._handshakes, details.ssl), (self._requests, details.http)
-        return joined([make(rows, memory) for make, rows in makers if len(rows)])
+        dns, ssl, http = details.dns, details.ssl, details.http
+        owners, addresses = _answers(dns)
+        ends = np.cumsum([len(earlier.order), len(dns), len(owners), len(ssl), len(http)])
+        entries, is_followed = np.zeros(ends[-1], RECORD), np.ones(ends[-1], np.bool_)
+        kept, lookups, answers, handshakes, requests = map(slice, [0, *ends], ends)
+        take(*earlier, entries[kept])
+        if len(dns):
+            self._fill_lookups(entries[lookups], dns, memory)
+            is_followed[answers] = _fill_answers(entries[answers], entries[lookups], owners, addresses)
+        if len(ssl):
+            is_followed[handshakes] = self._fill_handshakes(entries[handshakes], ssl, memory)
+        if len(http):
+            is_followed[requests] = self._fill_requests(entries[requests], http, memory)
+        looked_up = dns["ts"].to_numpy()
+        times = np.concatenate([earlier.column("ts"), looked_up, looked_up[owners], ssl["ts"], http["ts"]])
+        order = np.argsort(times, kind="stable")
+        return Records(entries, order[is_followed[order]])
 
-    def _lookups(self, dns: pl.DataFrame, memory: Memory) -> np.ndarray:
+    def _fill_lookups(self, lookups: np.ndarray, dns: pl.DataFrame, memory: Memory) -> None:
         domains = domains_of(dns.select_seq(pl.when(_IS_PUBLIC).then("query")).to_series())
-        lookups = _begun(dns, LOOKUP, domains)
+        _begin(lookups, dns, LOOKUP, domains)
         lookups["has_failed"] = (dns["rcode"] == "NXDOMAIN").fill_null(False).to_numpy()
         lookups["is_long"] = domains.start > LONG_NAME_BYTES
         studied = np.flatnonzero(_unpopular(memory.destinations, domains.key) & (domains.key != 0))
         kept = rows_of(dns, studied)
-        lookups["row"][studied], lookups["traits"][studied, 0] = (
-            self._rows["dns"].add(kept),
-            text_keys(kept["query"]),
-        )
+        lookups["row"][studied] = self._rows["dns"].add(kept)
+        lookups["traits"][studied, 0] = text_keys(kept["query"])
 
-        answered = dns["answers"].str.split(",").list.head(MAX_ANSWERS)
-        owners = np.repeat(np.arange(len(dns)), answered.list.len().fill_null(0).to_numpy())
-        addresses = text_keys(answered.drop_nulls().explode())
-        named = domains.key[owners] != 0
-        answers = take(lookups, owners[named])
-        answers["kind"], answers["address"] = ANSWER, addresses[named]
-        return joined([lookups, answers])
-
-    def _handshakes(self, ssl: pl.DataFrame, memory: Memory) -> np.ndarray:
-        records = _begun(ssl, HANDSHAKE, domains_of(ssl["server_name"]))
+    def _fill_handshakes(self, records: np.ndarray, ssl: pl.DataFrame, memory: Memory) -> Flags:
+        """Returns which are to be followed, as the next two do."""
+        _begin(records, ssl, HANDSHAKE, domains_of(ssl["server_name"]))
         records["is_inward"] = self._is_local(ssl["resp_h"])
         studied = _worth_studying(records, memory)
         rows = rows_of(ssl, studied).join(self.certificates, "certificate", "left", maintain_order="left")
         rows = rows.with_columns_seq(pl.coalesce(name, f"{name}_right") for name in ("subject", "issuer"))
         rows = rows.drop("subject_right", "issuer_right").with_columns_seq(**traits.HANDSHAKE_TRAITS)
         self._study(records, studied, "ssl", rows, [*traits.HANDSHAKE_TRAITS], traits.HANDSHAKE_SIGNS)
-        return take(records, np.flatnonzero(self._is_local(ssl["orig_h"])))
+        return self._is_local(ssl["orig_h"])
 
-    def _requests(self, http: pl.DataFrame, memory: Memory) -> np.ndarray:
-        records = _begun(http, REQUEST, domains_of(http["host"]))
-        records["is_inward"] = self._is_local(http["resp_h"])
+    def _fill_requests(self, records: np.ndarray, http: pl.DataFrame, memory: Memory) -> Flags:
+        _begin(records, http, REQUEST, domains_of(http["host"]))
+        records["is_inward"] = is_inward = self._is_local(http["resp_h"])
         proxied = http.select_seq(_IS_PROXIED.fill_null(False)).to_series().to_numpy()
         records["is_proxied"] = proxied
         self.has_seen_proxy |= bool(proxied.any())
@@ -106,9 +128,7 @@ class RecordMaker:
         tunnels = studied[(rows["method"] == "CONNECT").to_numpy()]
         records["signs"][tunnels] &= BIT.address_host | BIT.no_agent | OF_NAME
         records["traits"][tunnels, traits.AGENT + 1 :] = 0
-        return take(
-            records, np.flatnonzero(self._is_local(http["orig_h"]) & (proxied | ~records["is_inward"]))
-        )
+        return np.asarray(self._is_local(http["orig_h"]) & (proxied | ~is_inward))
 
     def _study(
         self,
@@ -127,23 +147,29 @@ class RecordMaker:
             records["traits"][studied, place] = keys * rows[kind].is_not_null().to_numpy()
 
 
-def joined(parts: list[np.ndarray]) -> np.ndarray:
-    """As `np.concatenate`, which is many times slower on records than on their bytes."""
-    return np.concatenate([part.view(_BYTES) for part in [np.empty(0, RECORD), *parts]]).view(RECORD)
+def _answers(dns: pl.DataFrame) -> tuple[NDArray[np.int64], Keys]:
+    """The row of each answer, and its key."""
+    answered = dns["answers"].str.split(",").list.head(MAX_ANSWERS)
+    owners = np.repeat(np.arange(len(dns)), answered.list.len().fill_null(0).to_numpy())
+    return owners, text_keys(answered.drop_nulls().explode())
 
 
-_BYTES = np.dtype(f"V{RECORD.itemsize}")
+@njit(cache=True, nogil=True)
+def _fill_answers(
+    answers: np.ndarray, lookups: np.ndarray, owners: NDArray[np.int64], addresses: Keys
+) -> Flags:
+    is_named = np.empty(len(answers), np.bool_)
+    for i in range(len(answers)):
+        answers[i] = lookups[owners[i]]
+        answers[i].kind, answers[i].address, is_named[i] = ANSWER, addresses[i], answers[i].destination != 0
+    return is_named
 
 
-def _begun(rows: pl.DataFrame, kind: int, domains: Domains) -> np.ndarray:
-    records = np.zeros(len(rows), RECORD)
-    hosts, addresses = text_keys(rows["orig_h"]), text_keys(rows["resp_h"])
-    ports = rows["resp_p"].to_numpy()
-    records["connection"] = socket_keys(hosts, rows["orig_p"].to_numpy(), addresses, ports)
-    records["ts"], records["host"], records["address"] = rows["ts"].to_numpy(), hosts, addresses
-    records["destination"], records["suffix"] = domains.key, domains.suffix
-    records["port"], records["kind"], records["signs"] = ports, kind, domains.signs
-    return records
+def _begin(records: np.ndarray, rows: pl.DataFrame, kind: int, domains: Domains) -> None:
+    times, host_ports, ports = (rows[name].to_numpy(writable=True) for name in ("ts", "orig_p", "resp_p"))
+    _fill(
+        records, kind, times, text_keys(rows["orig_h"]), host_ports, text_keys(rows["resp_h"]), ports, domains
+    )
 
 
 @njit(inline="always")
@@ -152,24 +178,43 @@ def socket_key(host: np.uint64, host_port: np.uint16, address: np.uint64, port: 
 
 
 @njit(cache=True, nogil=True)
-def socket_keys(
-    hosts: Keys, host_ports: NDArray[np.uint16], addresses: Keys, ports: NDArray[np.uint16]
-) -> Keys:
-    keys = np.empty(len(hosts), np.uint64)
-    for i in range(len(keys)):
-        keys[i] = socket_key(hosts[i], host_ports[i], addresses[i], ports[i])
-    return keys
+def _fill(
+    records: np.ndarray,
+    kind: int,
+    times: NDArray[np.float64],
+    hosts: Keys,
+    host_ports: NDArray[np.uint16],
+    addresses: Keys,
+    ports: NDArray[np.uint16],
+    domains: Domains,
+) -> None:
+    for i in range(len(records)):
+        record = records[i]
+        record.kind, record.ts, record.host = kind, times[i], hosts[i]
+        record.address, record.port = addresses[i], ports[i]
+        record.connection = socket_key(hosts[i], host_ports[i], addresses[i], ports[i])
+        record.destination, record.suffix, record.signs = domains.key[i], domains.suffix[i], domains.signs[i]
 
 
 def _worth_studying(records: np.ndarray, memory: Memory) -> NDArray[np.int64]:
     """The kernel takes no more than these, however the logs were cut into batches."""
-    names, addresses = records["destination"].copy(), records["address"].copy()
-    may_be_forged = _unknown(memory.addresses, addresses) & ~records["is_inward"]
-    rows = np.flatnonzero(_unpopular(memory.destinations, names) | may_be_forged)
-    rows = rows[np.argsort(records["ts"][rows], kind="stable")]
-    where = names[rows] + addresses[rows] * (may_be_forged[rows] | (names[rows] == 0))
-    channels = where * np.uint64(3) + records["host"][rows] + records["port"][rows]
-    return np.sort(rows[repeats(channels) < STUDIED_RECORDS])
+    rows, channels = _maybe_followed(records, memory)
+    order = np.argsort(records["ts"][rows], kind="stable")
+    return np.sort(rows[order][repeats(channels[order]) < STUDIED_RECORDS])
+
+
+@njit(cache=True, nogil=True)
+def _maybe_followed(records: np.ndarray, memory: Memory) -> tuple[NDArray[np.int64], Keys]:
+    """The records whose name is not popular or may be forged, and a key for the channel of each."""
+    rows, channels, count = np.empty(len(records), np.int64), np.empty(len(records), np.uint64), 0
+    for i in range(len(records)):
+        record = records[i]
+        may_be_forged = not (record.is_inward or find(memory.addresses, record.address).key)
+        if may_be_forged or not find(memory.destinations, record.destination).is_popular:
+            where = record.destination + record.address * np.uint64(may_be_forged or not record.destination)
+            rows[count], channels[count] = i, where * np.uint64(3) + record.host + np.uint64(record.port)
+            count += 1
+    return rows[:count], channels[:count]
 
 
 @njit(cache=True, nogil=True)
@@ -178,11 +223,3 @@ def _unpopular(destinations: np.ndarray, keys: Keys) -> NDArray[np.bool_]:
     for i, key in enumerate(keys):
         unpopular[i] = not find(destinations, key).is_popular
     return unpopular
-
-
-@njit(cache=True, nogil=True)
-def _unknown(table: np.ndarray, keys: Keys) -> NDArray[np.bool_]:
-    unknown = np.empty(len(keys), np.bool_)
-    for i, key in enumerate(keys):
-        unknown[i] = not find(table, key).key
-    return unknown

@@ -18,12 +18,12 @@ from zeek_bridge.channels.judging import NOTE, Judge, Notes
 from zeek_bridge.channels.memory import Memory, take
 from zeek_bridge.channels.names import networks_of
 from zeek_bridge.channels.parameters import DEFAULTS, Parameters
-from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, joined
+from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, Records
 from zeek_bridge.channels.rows import Rows
 from zeek_bridge.channels.signs import BIT, SIGNS, WEIGHTS
 from zeek_bridge.channels.traits import KINDS, SPECIFICITY
 from zeek_bridge.features import table
-from zeek_bridge.features.keys import number_distinct, text_keys
+from zeek_bridge.features.keys import maybe_among, number_distinct, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import Details
 from zeek_bridge.model.lessons import Lesson, Lessons
@@ -82,7 +82,7 @@ class ChannelWatch:
         self._memory = Memory.empty()
         self._rows = {log: Rows() for log in _ROW_FIELDS}
         self._maker = RecordMaker(self._rows, is_local)
-        self._ahead = np.empty(0, RECORD)
+        self._ahead = Records.none()
         self._signatures: dict[int, str] = {}
         self._alerts: dict[str, list[Alert]] = {}  # By destination.
         self._recent: dict[str, deque[Channel]] = {}  # Each host's latest odd channels.
@@ -97,10 +97,10 @@ class ChannelWatch:
     def add_details(self, details: Details) -> None:
         if not any(map(len, details.by_log().values())):
             return
-        records = joined([self._ahead, self._maker.records(details, self._memory)])
-        self._ahead = take(records, np.argsort(records["ts"], kind="stable"))
-        if len(self._ahead) > MAX_AHEAD:
-            self._follow(_no_flows(), np.empty(0), np.empty(0, np.uint8), until=self._ahead["ts"][-MAX_AHEAD])
+        self._ahead = self._maker.records(self._ahead, details, self._memory)
+        if len(self._ahead.order) > MAX_AHEAD:
+            until = self._ahead.column("ts")[-MAX_AHEAD]
+            self._follow(_no_flows(), np.empty(0), np.empty(0, np.uint8), until=until)
 
     def add_flows(
         self,
@@ -124,7 +124,7 @@ class ChannelWatch:
 
     def settle(self) -> None:
         """At the end of the logs: follows the hour after the last flow, and judges all that waits."""
-        site, ahead = self._memory.site, self._ahead["ts"]
+        site, ahead = self._memory.site, self._ahead.column("ts")
         now = site["now"][0] or (ahead[len(ahead) // 2] if len(ahead) else 0.0)
         latest = ahead[ahead < now + self._parameters.recheck_s].max(initial=now)
         self._follow(
@@ -149,7 +149,7 @@ class ChannelWatch:
 
     def saved(self) -> State:
         return save_all({"memory": self._memory, **self._rows}) | {
-            "ahead": {"records": self._ahead},
+            "ahead": {"records": take(*self._ahead)},
             "certificates": self._maker.certificates,
             "signatures": list(self._signatures.items()),
             "alerts": plain.to_json(list(self._alerts.items())),
@@ -158,7 +158,7 @@ class ChannelWatch:
     def restore(self, state: State, /) -> None:
         restore_all({"memory": self._memory, **self._rows}, state)
         if (ahead := state.get("ahead", {}).get("records")) is not None and ahead.dtype == RECORD:
-            self._ahead = ahead.view(RECORD)
+            self._ahead = Records(ahead.view(RECORD), np.arange(len(ahead)))
         self._maker.certificates = state.get("certificates", self._maker.certificates)
         self._signatures = dict(state["signatures"])
         self._alerts = dict(plain.from_json(state["alerts"], list[tuple[str, list[Alert]]]))
@@ -170,9 +170,12 @@ class ChannelWatch:
         ids = matches["signature_id"].to_numpy()
         for row in np.unique(ids, return_index=True)[1].tolist():
             _remember(self._signatures, int(ids[row]), matches.item(row, "signature"))
-        numbers, firsts = number_distinct(text_keys(pl.concat([matches["uid"], flows.flows["uid"]])))
+        hit, uids = text_keys(matches["uid"]), text_keys(flows.flows["uid"])
+        rows, signatures = maybe_among(uids, hit), np.zeros(len(flows), np.int64)
+        numbers, firsts = number_distinct(np.concatenate([hit, uids[rows]]))
         matched = firsts[numbers[len(ids) :]]
-        return np.where(matched < len(ids), ids[matched % len(ids)], 0)
+        signatures[rows] = np.where(matched < len(ids), ids[matched % len(ids)], 0)
+        return signatures
 
     def _follow(
         self,
@@ -197,11 +200,11 @@ class ChannelWatch:
                 self._tell(note)
             if notes.filled[0] < MAX_NOTES:
                 break
-        self._ahead = self._ahead[done.records :]
+        self._ahead = self._ahead._replace(order=self._ahead.order[done.records :])
         for log, name in _ROW_FIELDS.items():
             # A channel may yet take the row of a record that is still ahead, or of an address's look-up.
             answered = [self._memory.addresses["lookup"]] if log == "dns" else []
-            waiting = [self._ahead["row"]] if log != "conn" else []
+            waiting = [self._ahead.column("row")] if log != "conn" else []
             self._rows[log].trim(self._memory.channels[name], *waiting, *answered)
         of_channels = np.full(len(flows), UNJOINED, np.uint8)
         of_channels[rows] = followed.verdicts
@@ -324,19 +327,18 @@ def _as_arrays(
     signatures: NDArray[np.int64] | None,
     again: bool,
 ) -> Flows:
-    columns = flows.flows[["ts", "orig_h", "orig_p", "resp_h", "resp_p", "orig_bytes", "resp_bytes"]]
-    start, hosts, host_ports, addresses, ports, sent, received = rows_of(columns, rows)
+    frame = flows.flows
     return Flows(
         now=times[rows],
-        start=start.to_numpy(writable=True),
+        start=frame["ts"].to_numpy()[rows],
         end=flows.end[rows],
-        host=text_keys(hosts),
-        address=text_keys(addresses),
-        network=networks_of(addresses) * (flows.features[rows, _LOCAL_RESP] == 0),
-        host_port=host_ports.to_numpy(writable=True),
-        port=ports.to_numpy(writable=True),
-        sent=sent.fill_null(0).to_numpy(writable=True),
-        received=received.fill_null(0).to_numpy(writable=True),
+        host=flows.orig[rows],
+        address=flows.resp[rows],
+        network=networks_of(rows_of(frame[["resp_h"]], rows).to_series()),
+        host_port=frame["orig_p"].to_numpy()[rows],
+        port=frame["resp_p"].to_numpy()[rows],
+        sent=frame["orig_bytes"].fill_null(0).to_numpy()[rows],
+        received=frame["resp_bytes"].fill_null(0).to_numpy()[rows],
         features=np.ascontiguousarray(flows.features).view(table.RECORD).ravel(),
         rows=rows,
         signature=np.zeros(len(rows), np.int64) if signatures is None else signatures[rows],

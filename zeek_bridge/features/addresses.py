@@ -1,14 +1,16 @@
 """IP addresses as numbers, parsed from their text in a kernel."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.keys import end_to_end
+from zeek_bridge.instructions import inlined
 from zeek_bridge.kernels import njit
+from zeek_bridge.texts import end_to_end
 
 Addresses = NDArray[np.uint64]  # Two columns: the high and the low half. IPv4 is mapped to ::ffff:0:0/96.
 Network = IPv4Network | IPv6Network
@@ -22,14 +24,29 @@ def parse_addresses(texts: pl.Series) -> Addresses:
     return _parse(*end_to_end(texts))
 
 
-def within(addresses: Addresses, networks: Iterable[Network]) -> NDArray[np.bool_]:
-    found, (high, low) = np.zeros(len(addresses), np.bool_), addresses.T
-    for network in networks:
-        first = int(network.network_address) + IPV4_MAPPED * (network.version == 4)
-        (first_high, first_low), (mask_high, mask_low) = (
-            divmod(number, 2**64) for number in (first, 2**128 - network.num_addresses)
+def within(addresses: Addresses, networks: Sequence[Network]) -> NDArray[np.bool_]:
+    return _within(addresses, _prefixes(tuple(networks)))
+
+
+@lru_cache(maxsize=16)
+def _prefixes(networks: tuple[Network, ...]) -> Addresses:
+    """For each, the halves of its first address and of its mask."""
+    rows = [
+        (
+            *divmod(int(network.network_address) + IPV4_MAPPED * (network.version == 4), 2**64),
+            *divmod(2**128 - network.num_addresses, 2**64),
         )
-        found |= (high & np.uint64(mask_high) == first_high) & (low & np.uint64(mask_low) == first_low)
+        for network in networks
+    ]
+    return np.array(rows, np.uint64).reshape(-1, 4)
+
+
+@njit(cache=True, nogil=True)
+def _within(addresses: Addresses, prefixes: Addresses) -> NDArray[np.bool_]:
+    found = np.zeros(len(addresses), np.bool_)
+    for high, low, high_mask, low_mask in prefixes:
+        for row in range(len(found)):
+            found[row] |= (addresses[row, 0] & high_mask == high) & (addresses[row, 1] & low_mask == low)
     return found
 
 
@@ -48,7 +65,7 @@ def _parse(text: NDArray[np.uint8], ends: NDArray[np.int64]) -> Addresses:
     return addresses
 
 
-@njit(boundscheck=True)
+@inlined
 def _ipv4(text: NDArray[np.uint8], start: int, end: int) -> int:
     """Or -1."""
     number, octet, dots = 0, 0, 0

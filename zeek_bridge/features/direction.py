@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.features.addresses import IPV4_MAPPED, Network, parse_addresses, within
+from zeek_bridge.features.addresses import IPV4_MAPPED, Addresses, Network, parse_addresses, within
 from zeek_bridge.features.flow import UNSTATED, YES, FlowArrays
-from zeek_bridge.features.keys import Keys, mix, number_distinct, text_keys
+from zeek_bridge.features.keys import Keys, mix, number_distinct
 from zeek_bridge.features.table import INDEX, Codes
 from zeek_bridge.instructions import count_bits
 from zeek_bridge.kernels import njit
@@ -91,17 +91,16 @@ class LocalNetworks:
     def note_own(self, flows: pl.DataFrame, features: Codes) -> None:
         """Takes resolved flows, for `contain`."""
         for end in ("orig", "resp"):
-            if len(rows := np.flatnonzero(features[:, INDEX[f"local_{end}"]])):
-                is_private, networks = _placed(flows[f"{end}_h"], text_keys(flows[f"{end}_h"]), rows, PRIVATE)
-                self._own = np.union1d(self._own, networks[~is_private & (networks > 0)])[:SLOTS]
+            addresses = parse_addresses(flows[f"{end}_h"].filter(features[:, INDEX[f"local_{end}"]] > 0))
+            networks = _networks(addresses[~within(addresses, PRIVATE)])
+            self._own = np.union1d(self._own, networks[networks > 0])[:SLOTS]
 
-    def contain(self, addresses: pl.Series, configured: Sequence[Network] = ()) -> Flags:
+    def contain(self, texts: pl.Series, configured: Sequence[Network] = ()) -> Flags:
         """Which addresses are local, for the rows of logs that never say."""
-        if addresses.is_empty():
-            return np.zeros(0, np.bool_)
-        rows = np.arange(len(addresses))
-        is_listed, networks = _placed(addresses, text_keys(addresses), rows, (*PRIVATE, *configured))
-        return is_listed if configured else is_listed | np.isin(networks, self._own)
+        is_listed = within(addresses := parse_addresses(texts), (*PRIVATE, *configured))
+        if configured or not len(self._own):
+            return is_listed
+        return is_listed | np.isin(_networks(addresses), self._own)
 
     def inferred(self) -> list[str]:
         numbers = self._table["network"][self._table["local"]].tolist()
@@ -121,12 +120,16 @@ class LocalNetworks:
 def _placed(
     texts: pl.Series, keys: Keys, rows: NDArray[np.int64], local: Sequence[Network]
 ) -> tuple[Flags, Keys]:
-    """Whether each address is in these networks, and its /24 or /48 as a number."""
+    """Whether each address is in these networks, and its own."""
     numbers, firsts = number_distinct(keys[rows])
     addresses = parse_addresses(texts.gather(rows[firsts]))
+    return within(addresses, local)[numbers], _networks(addresses)[numbers]
+
+
+def _networks(addresses: Addresses) -> Keys:
+    """Each /24 or /48, as a number."""
     high, low = addresses.T
-    is_ipv4 = (high == 0) & (low >> 32 == 0xFFFF)
-    return within(addresses, local)[numbers], np.where(is_ipv4, low >> 8 << 8, high >> 16 << 16)[numbers]
+    return np.where((high == 0) & (low >> 32 == 0xFFFF), low >> 8 << 8, high >> 16 << 16)
 
 
 @njit(inline="always")

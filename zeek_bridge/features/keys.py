@@ -5,40 +5,28 @@ change between its releases, and serve only for grouping rows in memory. None of
 """
 
 from functools import lru_cache
-from typing import Any
 
-import nanoarrow as na
 import numpy as np
 import polars as pl
-from numba import int64, uint64
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from zeek_bridge.instructions import kernel, word_in_memory
 from zeek_bridge.kernels import njit
+from zeek_bridge.texts import INLINE_BYTES, VIEW_BYTES, Views, locate, views_of
 
 Keys = NDArray[np.uint64]
 Numbers = NDArray[np.int32]
-
-_VIEW_BYTES, _INLINE_BYTES = 16, 12  # An Arrow string view holds a text of up to 12 bytes itself.
 
 
 def text_keys(texts: pl.Series) -> Keys:
     """A key for each text, and 0 for null."""
     if texts.is_empty():
         return np.empty(0, np.uint64)
-    [array] = na.c_array_stream(texts.cast(pl.String).rechunk())
-    _validity, views, *stores, sizes = (address or 0 for address in array.buffers)
-    keys = _text_keys(views + _VIEW_BYTES * array.offset, len(texts), np.array([*stores, 0], np.int64), sizes)
+    views, _array = views_of(texts)
+    keys = _text_keys(views)
     if texts.has_nulls():
         keys[texts.is_null().to_numpy()] = 0
     return keys
-
-
-def end_to_end(texts: pl.Series) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The bytes of all the texts, and where each ends, for a kernel to read. Null is empty."""
-    texts = texts.fill_null("")
-    joined = texts.to_frame().select_seq(pl.first().str.join("").cast(pl.Binary)).item()
-    return np.frombuffer(joined, np.uint8), np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
 
 
 @lru_cache(1024)
@@ -80,42 +68,20 @@ def _mix_into(keys: Keys, words: Keys) -> None:
         keys[i] = mix(mix(keys[i], words[i]), 1)
 
 
-@intrinsic
-def _load(_: Any, address: Any) -> Any:
-    """The eight bytes at an address in memory."""
-
-    def emit(context: Any, builder: Any, call: Any, arguments: list[Any]) -> Any:
-        return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()), align=1)
-
-    return uint64(int64), emit
-
-
-_word: Any = _load  # Callers leave out the first parameter, which a type checker cannot know.
-
-
-@njit(cache=True, nogil=True, boundscheck=True)
-def _text_keys(views: int, count: int, stores: NDArray[np.int64], sizes: int) -> Keys:
+@kernel
+def _text_keys(views: Views) -> Keys:
     """Mixes the length with each 8 bytes. The last 8 may overlap others, so nothing past a text is read.
 
-    A short text is read as its whole view, which is padded with zeros. That spares a branch. A long one
-    must lie within its store. `sizes` is where Arrow lists theirs, and the last of `stores` is an empty one.
+    A short text is read as its whole view, which is padded with zeros. That spares a branch.
     """
-    keys, limits = np.empty(count, np.uint64), np.zeros(len(stores), np.int64)
-    for i in range(len(stores) - 1):
-        limits[i] = _word(sizes + 8 * i)
-    for i in range(count):
-        view = views + _VIEW_BYTES * i
-        length, place = np.int64(_word(view)) & 0xFFFF_FFFF, np.int64(_word(view + 8))
-        is_long = length > _INLINE_BYTES
-        store, within = (place & 0xFFFF_FFFF) * is_long, place >> 32 & 0xFFFF_FFFF
-        if is_long & (within + length > limits[store]):
-            raise IndexError("a text lies outside its store")
-        stored = stores[store] + within
-        start, size = (stored, length) if is_long else (np.int64(view), np.int64(_VIEW_BYTES))
-        key, offset = mix(np.uint64(length + 1), _word(start)), 8
+    keys = np.empty(views.rows, np.uint64)
+    for row in range(views.rows):
+        view, length, stored = locate(views, row)
+        start, size = (stored, length) if length > INLINE_BYTES else (view, VIEW_BYTES)
+        key, offset = mix(np.uint64(length + 1), word_in_memory(start)), 8
         while offset < size - 8:
-            key, offset = mix(key, _word(start + offset)), offset + 8
-        keys[i] = mix(mix(key, _word(start + size - 8)), 0)
+            key, offset = mix(key, word_in_memory(start + offset)), offset + 8
+        keys[row] = mix(mix(key, word_in_memory(start + size - 8)), 0)
     return keys
 
 

@@ -13,7 +13,7 @@ from zeek_bridge.features.addresses import Network
 from zeek_bridge.features.context import Context
 from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays, set_direction
-from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key
+from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key, text_keys
 from zeek_bridge.features.table import FEATURES, INDEX, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
 
@@ -45,6 +45,8 @@ class Observations:
     episode: Keys
     rank: NDArray[np.uint32]  # 1 for the first flow of its episode.
     connection: Keys
+    orig: Keys
+    resp: Keys
 
     def __len__(self) -> int:
         return len(self.end)
@@ -70,6 +72,8 @@ class Observations:
             observed["episode"].to_numpy(),
             observed["rank"].to_numpy(),
             connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
+            text_keys(observed["orig_h"]),
+            text_keys(observed["resp_h"]),
         )
 
     def whole(self) -> pl.DataFrame:
@@ -160,7 +164,9 @@ def observe(
     set_direction(arrays, records, behaviours, *networks.resolve(flows, arrays, local_nets))
     episodes, ranks = context.fill(arrays, records)
     episodes ^= text_key(flows.item(0, "sensor"))  # Two sites may use the same addresses.
-    return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections)
+    return Observations(
+        flows, features, arrays.end, behaviours, episodes, ranks, connections, arrays.orig, arrays.resp
+    )
 
 
 class Observer(Describer):

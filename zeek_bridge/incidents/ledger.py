@@ -30,6 +30,9 @@ FURTHER_BYTES, FURTHER_TIMES = 1000, 4
 LARGE_FLOWS = 10
 # Each kind of host has its own room in a day, which a flood of another kind cannot fill.
 SMALL, LARGE, FURTHER, LOCAL = range(4)
+# Past this share of their room, local hosts are an outbreak, in which nobody reads a host's every target.
+# They are then noted as seldom as strangers are, but for the channels that they use again.
+DETAILED_SHARE = 0.05
 
 # A host or a channel.
 ENTRY = np.dtype(
@@ -51,6 +54,7 @@ ENTRY = np.dtype(
         ("opened", np.bool_),  # A host has had enough flows,
         ("listed", np.bool_),  # and there was room for it.
         ("changed", np.bool_),  # Since it was last published.
+        ("terse", np.bool_),  # A local host that came after the day's DETAILED_SHARE.
     ],
     align=True,
 )
@@ -65,16 +69,14 @@ NOTE = np.dtype(
         ("flows", np.int64),  # These three are the channel's since its last note.
         ("sent_bytes", np.int64),
         ("received_bytes", np.int64),
-        (
-            "other_flows",
-            np.int64,
-        ),  # The host's to unlisted channels, less those that this listing takes over.
+        ("other_flows", np.int64),  # The host's to unlisted channels, less those that this listing takes.
         ("spells", np.int32),
         ("responders", np.uint64),  # These two are the host's.
         ("ports", np.uint64),
         ("local", np.bool_),
         ("served", np.bool_),
         ("got_further", np.bool_),
+        ("detailed", np.bool_),  # Or else the listed channels are too few to show a scan.
     ],
     align=True,
 )
@@ -150,7 +152,7 @@ def _follows(entry: np.record, key: np.uint64, end: float) -> bool:
 def _open(entry: np.record, key: np.uint64, end: float, credit: int) -> None:
     entry.key, entry.flows, entry.spells, entry.credit = key, 0, 1, credit
     entry.first_seen = entry.last_seen = entry.noted_at = end
-    entry.local = entry.served = entry.opened = entry.listed = entry.changed = False
+    entry.local = entry.served = entry.opened = entry.listed = entry.changed = entry.terse = False
     entry.unnoted[:], entry.signatures[:], entry.responders, entry.ports = 0, 0, 0, 0
 
 
@@ -160,7 +162,7 @@ def _is_new_spell(entry: np.record, end: float) -> bool:
 
 
 @njit(inline="always")
-def _count(entry: np.record, end: float, now: float, local: bool) -> bool:
+def _count(entry: np.record, end: float, now: float, local: bool, detailed: bool) -> bool:
     """Returns whether a note is due: its level may have risen, or the last one is long ago."""
     new_spell = _is_new_spell(entry, end)
     entry.spells += new_spell
@@ -168,9 +170,11 @@ def _count(entry: np.record, end: float, now: float, local: bool) -> bool:
     entry.first_seen, entry.last_seen = min(entry.first_seen, end), max(entry.last_seen, end)
     entry.log_time, entry.local, entry.changed = now, entry.local or local, True
     return bool(
-        (local and (entry.flows & (entry.flows - 1) == 0 or entry.flows == INTENSE_FLOWS))
-        or (new_spell and (entry.spells == PERSISTENT_SPELLS or (local and entry.spells < PERSISTENT_SPELLS)))
-        or end >= entry.noted_at + (NOTE_EVERY_S if local else OUTSIDE_NOTE_EVERY_S)
+        (local and entry.flows == INTENSE_FLOWS)
+        or (new_spell and entry.spells == PERSISTENT_SPELLS)
+        or (detailed and entry.flows & (entry.flows - 1) == 0)
+        or (detailed and new_spell and entry.spells < PERSISTENT_SPELLS)
+        or end >= entry.noted_at + (NOTE_EVERY_S if detailed else OUTSIDE_NOTE_EVERY_S)
     )
 
 
@@ -182,6 +186,7 @@ def _note(note: np.record, row: int, entry: np.record, now: float) -> None:
     note.flows, note.sent_bytes, note.received_bytes = entry.unnoted[0], entry.unnoted[1], entry.unnoted[2]
     note.responders, note.ports = entry.responders, entry.ports
     note.other_flows, note.local, note.served, note.got_further = 0, entry.local, entry.served, False
+    note.detailed = entry.local and not entry.terse
 
 
 @njit(inline="always")
@@ -199,12 +204,20 @@ def _admit(host: np.record, tally: np.record, got_further: bool, room: NDArray[n
         tally.opened += not host.opened
         host.opened, host.listed = True, tally.kept[kind] < room[kind]
         tally.kept[kind] += host.listed
+        if host.listed and host.local and tally.kept[kind] > DETAILED_SHARE * room[kind]:
+            host.terse, host.credit = True, OUTSIDE_BURST
     return bool(host.listed)
 
 
 @njit(inline="always")
 def _bit(key: np.uint64) -> np.uint64:
     return np.uint64(1) << (key & np.uint64(63))
+
+
+@njit(inline="always")
+def _has_paused(host: np.record, end: float) -> bool:
+    is_detailed = host.local and host.listed and not host.terse
+    return bool(is_detailed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S)
 
 
 @njit(inline="always")
@@ -233,9 +246,7 @@ def enter(
                 _note_host(notes[count], host, now)
                 count += 1
             _open(host, attacks.host[i], end, BURST if local else OUTSIDE_BURST)
-        elif (
-            host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S
-        ):
+        elif _has_paused(host, end):
             _note_host(notes[count], host, now)  # A scan's last flows are no part of what comes next.
             host.unnoted[0], count = 0, count + 1
         channel = channels[_place(channels, attacks.channel[i], now)]
@@ -245,9 +256,11 @@ def enter(
                 count += 1
             _open(channel, attacks.channel[i], end, 0)
 
-        if host.local and end > host.last_seen:
+        if host.local and not host.terse and end > host.last_seen:
             host.credit = min(host.credit + (end - host.last_seen) * (1 / 3600), BURST)
-        host_grew, channel_grew = _count(host, end, now, local), _count(channel, end, now, local)
+        detailed, channel.terse = local and not host.terse, host.terse
+        host_grew = _count(host, end, now, local, detailed)
+        channel_grew = _count(channel, end, now, local, detailed)
         host.served |= reply > 0
         host.responders |= _bit(attacks.responder[i])
         host.ports |= _bit(mix(np.uint64(1), attacks.port[i]))
@@ -264,7 +277,7 @@ def enter(
         if not channel.listed:
             # A stranger's one failed connection looks just like a scan's first, however sure the model is.
             sure = got_further or (attacks.suspicion[i] >= SURE and (local or reply > 0))
-            goes_on = host_grew and host.listed and not local  # All that a stranger does is one incident.
+            goes_on = host_grew and host.listed and not detailed  # All that a stranger does is one incident.
             if not (sure or goes_on or max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS):
                 continue
             if not _admit(host, tallies[0], got_further, room):
@@ -275,7 +288,11 @@ def enter(
                 continue
             other_flows = host.unnoted[0] - channel.flows
             channel.listed, host.unnoted[0] = True, 0
-        elif not (got_further or (channel_grew or host.flows == INTENSE_FLOWS if local else host_grew)):
+        elif not (
+            got_further
+            or (local and channel_grew)
+            or (host.flows == INTENSE_FLOWS if detailed else host_grew)
+        ):
             continue
 
         note = notes[count]
@@ -284,7 +301,7 @@ def enter(
         note.host, note.other_flows, host.noted_at = host.key, other_flows, host.last_seen
         note.responders, note.ports = host.responders, host.ports
         note.served, note.got_further = host.served, got_further
-        if not local:
+        if not detailed:
             note.spells = host.spells
         count += 1
     return count

@@ -41,6 +41,7 @@ class Note(NamedTuple):
     local: bool
     served: bool
     got_further: bool
+    detailed: bool
     flow: Flow | None = None
     suspicion: float = 0.0
     to_local: bool = False
@@ -92,8 +93,9 @@ class Ledger:
     def mark_alerted(self, matches: pl.DataFrame) -> None:
         ends, ids = (matches[name].to_numpy(writable=True) for name in ("end", "signature_id"))
         ports = matches["resp_p"].cast(pl.UInt16).to_numpy()
-        keys = _keys(matches["sensor"], matches["orig_h"], matches["resp_h"], ports)
-        ledger.mark_alerted(self._tables, keys[0], keys[1], ends, ids)
+        sensors, originators, responders = map(text_keys, matches["sensor", "orig_h", "resp_h"])
+        hosts, channels, _ = _keys(sensors, originators, responders, ports)
+        ledger.mark_alerted(self._tables, hosts, channels, ends, ids)
         distinct, firsts = np.unique(ids, return_index=True)
         for id, message in zip(distinct.tolist(), matches["signature"].gather(firsts), strict=True):
             self._messages.pop(id, None)
@@ -186,7 +188,7 @@ def _plain(notes: np.ndarray) -> Iterator[tuple[Any, ...]]:
         map(Totals, *columns(*Totals._fields)),
         *columns("other_flows"),
         map(scan_pattern, responders, ports),
-        *columns("local", "served", "got_further"),
+        *columns("local", "served", "got_further", "detailed"),
         strict=True,
     )
 
@@ -195,10 +197,10 @@ def _attacks(
     flows: Observations, rows: NDArray[np.int64], scores: Scores, times: NDArray[np.float64]
 ) -> ledger.Attacks:
     sizes = ("orig_bytes", "resp_bytes")
-    chosen = rows_of(flows.flows["orig_h", "resp_h", "resp_p", *sizes], rows)
+    chosen = rows_of(flows.flows["resp_p", *sizes], rows)
     ports = chosen["resp_p"].to_numpy(writable=True)
     sent, received = (chosen[name].fill_null(0).to_numpy().clip(0, _MAX_BYTES) for name in sizes)
-    keys = _keys(flows.flows["sensor"].head(1), chosen["orig_h"], chosen["resp_h"], ports)
+    keys = _keys(text_keys(flows.flows["sensor"].head(1)), flows.orig[rows], flows.resp[rows], ports)
     local = flows.features[rows, INDEX["local_orig"]] > 0
     return ledger.Attacks(
         *keys, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
@@ -206,9 +208,8 @@ def _attacks(
 
 
 def _keys(
-    sensors: pl.Series, originators: pl.Series, responders: pl.Series, ports: NDArray[np.uint16]
+    sensors: Keys, originators: Keys, responders: Keys, ports: NDArray[np.uint16]
 ) -> tuple[Keys, Keys, Keys]:
     """Of the hosts, the channels and the responders."""
-    hosts = text_keys(originators) + text_keys(sensors) * np.uint64(3)
-    far_ends = text_keys(responders).copy()
-    return hosts, (hosts + ports) * _ODD + far_ends, far_ends
+    hosts = originators + sensors * np.uint64(3)
+    return hosts, (hosts + ports) * _ODD + responders, responders

@@ -357,8 +357,9 @@ class Tracker:
 
 def _add_totals(incident: Incident, destination: Destination | None, note: Note) -> None:
     incident.other_flows = max(0, incident.other_flows + note.other_flows)
-    if not incident.local:
-        incident.scan, incident.served = note.scan or incident.scan, incident.served or note.served
+    if not note.detailed:
+        incident.scan = note.scan or incident.scan
+    incident.served |= note.served and not incident.local
     if destination:
         destination.counted = destination.counted.plus(note.totals)
         destination.first_seen = min(destination.first_seen, note.first_seen)
@@ -371,7 +372,7 @@ def _add_totals(incident: Incident, destination: Destination | None, note: Note)
 def _add_last_totals(incident: Incident, note: Note) -> None:
     """Of a note that has no flow. Its host or channel may have begun before this incident did."""
     destination = next((each for each in incident.destinations if each.key == note.channel != 0), None)
-    if not note.channel and incident.local:
+    if not note.channel and note.detailed:
         if not (incident.scan and note.last_seen <= incident.last_seen + 2 * NOTE_EVERY_S):
             return  # Stray verdicts are no part of a local host's incident.
         note = note._replace(first_seen=incident.first_seen, spells=0)

@@ -221,8 +221,8 @@ class Engine:
             own = frames if len(names) == 1 else _filtered(frames, pl.col("sensor") == name)
             if name in self._archives_end:
                 is_old = pl.col("ts") < self._archives_end[name]
-                if any(map(len, (old := _filtered(own, is_old)).values())):
-                    yield self._archive(name), old
+                if any((rows["ts"] < self._archives_end[name]).any() for rows in own.values()):
+                    yield self._archive(name), _filtered(own, is_old)
                     own = _filtered(own, ~is_old)
             yield self._sensor(name), own
 

@@ -49,7 +49,8 @@ def take_labels(session: Session, hits: str, channels: list[list[Any]]) -> Calla
     engine, offered, taken = session.engine, unpacked(hits), _read_taken(session.folder)
     new = only_new(offered, engine.trainer.evidence(), taken)
     engine.trainer.add_late_labels(new.drop("chance", "age_s"), new["chance"])
-    lessons = engine.trainer.add_late_lessons(plain.from_json(channels, list[Labelled]))
+    labelled = plain.from_json(channels, list[Labelled])
+    lessons = engine.trainer.add_late_lessons(labelled)
 
     def finish() -> dict[str, Any]:
         # In this order, a crash cannot leave labels marked as taken that the state does not have.

@@ -17,6 +17,7 @@ from zeek_bridge.instructions import (
     positions_of,
     word_at,
 )
+from zeek_bridge.texts import INLINE_BYTES
 
 Text = NDArray[np.uint8]
 Offsets = NDArray[np.int32]
@@ -25,7 +26,6 @@ Words = NDArray[np.uint64]
 NEWLINE, _POINT = b"\n."
 SPARE_WORDS = 3  # `views` writes this many to its store, whether or not a text needs them.
 
-_INLINE_BYTES = 12  # Arrow keeps a text of this length in its view, and points to a longer one.
 _MAX_DIGITS = 16
 _MAX_EXACT = 2**53  # Up to here a float holds every integer, so one division rounds as parsing would.
 _POWERS_OF_TEN = 10.0 ** np.arange(_MAX_DIGITS + 1)
@@ -88,9 +88,9 @@ def views(text: Text, before: Offsets, after: Offsets, out: Words, store: Words,
         start, length = before[row] + 1, after[row] - before[row] - 1
         out[2 * row] = _U(length) | (word_at(text, start) & first_bytes(length)) << _U(32)
         out[2 * row + 1] = word_at(text, start + 4) & first_bytes(length - 4)
-    for row in range(len(before) if _longest(before, after) > _INLINE_BYTES else 0):
+    for row in range(len(before) if _longest(before, after) > INLINE_BYTES else 0):
         start, length = before[row] + 1, after[row] - before[row] - 1
-        is_long, words = length > _INLINE_BYTES, (length + 7) >> 3
+        is_long, words = length > INLINE_BYTES, (length + 7) >> 3
         # Copying first and asking later spares a branch that addresses would take at random.
         for word in range(SPARE_WORDS):
             store[_U(stored + word)] = word_at(text, start + 8 * word)

@@ -232,10 +232,13 @@ def _report_columns() -> list[pl.Expr]:
 
 
 def _protocols(names: pl.Series) -> pl.Series:
-    distinct = names.unique()
-    numbers = distinct.str.to_uppercase().replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8)
-    numbers = numbers.fill_null(distinct.cast(pl.UInt8, strict=False)).fill_null(UNKNOWN_PROTOCOL)
-    return names.replace_strict(distinct, numbers, return_dtype=pl.UInt8).cast(pl.UInt8)
+    def looked_up(_: pl.Series) -> pl.Series:
+        rare = names.filter(usual == 0)
+        numbers = rare.str.to_uppercase().replace_strict(PROTOCOLS, default=None, return_dtype=pl.UInt8)
+        return numbers.fill_null(rare.cast(pl.UInt8, strict=False)).fill_null(UNKNOWN_PROTOCOL)
+
+    usual = names.eq_missing("TCP").cast(pl.UInt8) * TCP + names.eq_missing("UDP").cast(pl.UInt8) * UDP
+    return mended(usual, usual == 0, looked_up)
 
 
 @cache

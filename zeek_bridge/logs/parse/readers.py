@@ -145,4 +145,4 @@ def _name(names: pl.Series) -> pl.Series:
 
 
 def _first(lists: pl.Series) -> pl.Series:
-    return lists.str.splitn(",", 2).struct[0].alias(lists.name)
+    return mended(lists, lists.is_not_null(), lambda some: some.str.splitn(",", 2).struct[0])

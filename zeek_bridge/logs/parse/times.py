@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 
 from zeek_bridge.instructions import inlined, kernel
 from zeek_bridge.logs.parse.cells import Text
+from zeek_bridge.texts import end_to_end
 
 _FORM = np.frombuffer(b"0000-00-00T00:00:00", np.uint8)
 _ZERO, _POINT, _COLON, _PLUS, _MINUS, _UTC, _LOWER_UTC = b"0.:+-Zz"
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _EPOCH_DAY = 719_162  # Since the first day of the year 1.
-_NANOSECONDS = 10**9
+_NANOSECONDS = 10**8 // 10 ** np.arange(10)  # What each digit after the point is worth.
 
 
 def iso_seconds(texts: pl.Series) -> pl.Series:
@@ -19,9 +20,7 @@ def iso_seconds(texts: pl.Series) -> pl.Series:
 
     polars takes ten times as long over them, and every line of EVE has one to three.
     """
-    texts = texts.fill_null("")
-    text = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
-    return pl.Series(texts.name, _all_seconds(text, texts.str.len_bytes().to_numpy()), nan_to_null=True)
+    return pl.Series(texts.name, _all_seconds(*end_to_end(texts)), nan_to_null=True)
 
 
 def epoch_seconds(time: pl.Expr) -> pl.Expr:
@@ -34,11 +33,10 @@ def seconds_of(ticks: pl.Expr, per_second: int) -> pl.Expr:
 
 
 @kernel
-def _all_seconds(text: Text, lengths: NDArray[np.uint32]) -> NDArray[np.float64]:
-    seconds, start = np.empty(len(lengths)), 0
-    for row in range(len(lengths)):
-        seconds[row] = _seconds(text, start, start + lengths[row])
-        start += lengths[row]
+def _all_seconds(text: Text, ends: NDArray[np.int64]) -> NDArray[np.float64]:
+    seconds = np.empty(len(ends))
+    for row in range(len(ends)):
+        seconds[row] = _seconds(text, ends[row - 1] if row else 0, ends[row])
     return seconds
 
 
@@ -53,12 +51,12 @@ def _seconds(text: Text, start: int, end: int) -> float:
     year = 100 * _pair(text, start, 99) + _pair(text, start + 2, 99)
     days = _days(year, _pair(text, start + 5, 12), _pair(text, start + 8, 31))
     minutes = 60 * _pair(text, start + 11, 23) + _pair(text, start + 14, 59)
-    nanoseconds, scale = 0, _NANOSECONDS
+    nanoseconds, place = 0, 0
     if text[at] == _POINT:
         at += 1
         while at < end and 0 <= text[at] - _ZERO <= 9:
-            scale //= 10
-            nanoseconds, at = nanoseconds + (text[at] - _ZERO) * scale, at + 1
+            nanoseconds += (text[at] - _ZERO) * _NANOSECONDS[place]
+            at, place = at + 1, min(place + 1, len(_NANOSECONDS) - 1)
     whole = 60 * (1440 * days + minutes - _zone_minutes(text, at, end)) + _pair(text, start + 17, 60)
     return whole + (nanoseconds + 500) // 1000 / 1e6
 
