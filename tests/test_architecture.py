@@ -14,7 +14,7 @@ PACKAGE = "zeek_bridge"
 # Each may import only those on earlier lines.
 LAYERS = (
     "release",
-    "kernels errors wording state summary plain",
+    "kernels errors wording state summary plain threads",
     "instructions",
     "texts",
     "settings logs clock",

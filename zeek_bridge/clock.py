@@ -37,9 +37,16 @@ class Clock:
 
 def stretches(times: NDArray[np.float64], period_s: float) -> Iterator[tuple[int, int]]:
     """The start and stop of each run of times that fall in one period."""
-    if times.min() // period_s == times.max() // period_s:  # As most do, and dividing every time is dear.
-        return iter([(0, len(times))])
-    return pairwise([0, *(np.flatnonzero(np.diff(times // period_s)) + 1), len(times)])
+    return pairwise([0, *_period_starts(times, float(period_s)).tolist(), len(times)])
+
+
+@njit(cache=True, nogil=True)
+def _period_starts(times: NDArray[np.float64], period_s: float) -> NDArray[np.int64]:
+    starts, count, began = np.empty(len(times), np.int64), 0, times[0] // period_s * period_s
+    for i, time in enumerate(times):
+        if not began <= time < began + period_s:  # Dividing every time would be dear.
+            starts[count], count, began = i, count + 1, time // period_s * period_s
+    return starts[:count]
 
 
 @njit(cache=True, nogil=True)

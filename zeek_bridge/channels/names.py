@@ -11,12 +11,14 @@ from publicsuffixlist import PSLFILE
 
 from zeek_bridge.channels.signs import BIT
 from zeek_bridge.features.keys import Keys, mix
+from zeek_bridge.instructions import inlined
 from zeek_bridge.kernels import njit
 from zeek_bridge.texts import end_to_end
 
 _DOT, _COLON, _ZERO, _NINE, _F = b".:09f"
 _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4  # What the list says of a name: "com", "*.ck", "!www.ck".
 _HOSTED = 8  # A provider's suffix, such as "cloudfront.net". Its customers' names are often machine-made.
+_PARENT = 16  # A longer rule ends with it.
 _RULE = np.dtype([("key", np.uint64), ("says", np.uint64)])
 _RULE_SLOTS = 1 << 15
 _PRIME = np.uint64(0x100000001B3)
@@ -77,7 +79,7 @@ def _extended(key: np.uint64, byte: np.uint8) -> np.uint64:
     return (key ^ np.uint64(byte)) * _PRIME
 
 
-@njit(inline="always")
+@inlined
 def _rule_slot(rules: np.ndarray, key: np.uint64) -> int:
     slot = np.int64(mix(key, 0) % np.uint64(_RULE_SLOTS))
     while rules[slot].says and rules[slot].key != key:
@@ -91,10 +93,18 @@ def _rule_table(text: Text, ends: Offsets, says: Keys) -> np.ndarray:
     for row, end in enumerate(ends):
         key = _PRIME
         for at in range(end - 1, start - 1, -1):
+            if text[at] == _DOT:
+                _say(rules, key, np.uint64(_PARENT))
             key = _extended(key, text[at])
-        rule, start = rules[_rule_slot(rules, key)], end
-        rule.key, rule.says = key, rule.says | says[row]
+        _say(rules, key, says[row])
+        start = end
     return rules
+
+
+@njit(inline="always")
+def _say(rules: np.ndarray, key: np.uint64, says: np.uint64) -> None:
+    rule = rules[_rule_slot(rules, key)]
+    rule.key, rule.says = key, rule.says | says
 
 
 @njit(cache=True, nogil=True, boundscheck=True)
@@ -115,6 +125,8 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
                 elif wants_label or says & _EXCEPTION:
                     keys[row], starts[row], wants_label = mix(key, 0) | np.uint64(1), at + 1 - first, False
                 is_wild, is_hosted = says & _WILDCARD != 0, is_hosted or says & _HOSTED != 0
+                if not (wants_label or is_wild or says & _PARENT):
+                    break
             if at >= first:
                 key = _extended(key, text[at])
         if keys[row]:
@@ -122,7 +134,7 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
             for at in range(min(starts[row], 7)):
                 label = label << 8 | text[first + at]
             is_service = label != 0 and label not in _USUAL_LABELS
-            is_random = not is_hosted and _looks_random(text[first + starts[row] : end])
+            is_random = not is_hosted and _looks_random(text, first + starts[row], end)
             suffixes[row], signs[row] = (
                 mix(suffix, 0),
                 BIT.service_name * is_service | BIT.random_name * is_random,
@@ -130,14 +142,14 @@ def _domains(text: Text, ends: Offsets, rules: np.ndarray) -> tuple[Keys, Keys, 
     return keys, suffixes, starts, signs
 
 
-@njit(cache=True, nogil=True, boundscheck=True)
-def _looks_random(domain: Text) -> bool:
-    """Whether its first label keeps changing between letters and digits, or cannot be pronounced."""
+@inlined
+def _looks_random(domain: Text, start: int, end: int) -> bool:
+    """Whether a domain's first label keeps changing between letters and digits, or is unpronounceable."""
     changes = consonants = 0
-    for at in range(len(domain)):
+    for at in range(start, end):
         if domain[at] == _DOT:
             break
-        changes += at > 0 and (_ZERO <= domain[at] <= _NINE) != (_ZERO <= domain[at - 1] <= _NINE)
+        changes += at > start and (_ZERO <= domain[at] <= _NINE) != (_ZERO <= domain[at - 1] <= _NINE)
         consonants = (consonants + 1) * _IS_CONSONANT[domain[at]]
         if changes >= 3 or consonants >= 6:
             return True

@@ -16,6 +16,7 @@ from zeek_bridge.features.keys import Keys, mix, repeats, text_keys
 from zeek_bridge.features.observer import rows_of
 from zeek_bridge.kernels import njit
 from zeek_bridge.logs.schema import X509, Details
+from zeek_bridge.threads import side_by_side
 
 LOOKUP, ANSWER, HANDSHAKE, REQUEST = range(4)
 STUDIED_RECORDS = 8  # Only the first few of a channel are worth working out traits for.
@@ -77,14 +78,20 @@ class RecordMaker:
         ends = np.cumsum([len(earlier.order), len(dns), len(owners), len(ssl), len(http)])
         entries, is_followed = np.zeros(ends[-1], RECORD), np.ones(ends[-1], np.bool_)
         kept, lookups, answers, handshakes, requests = map(slice, [0, *ends], ends)
-        take(*earlier, entries[kept])
-        if len(dns):
-            self._fill_lookups(entries[lookups], dns, memory)
-            is_followed[answers] = _fill_answers(entries[answers], entries[lookups], owners, addresses)
-        if len(ssl):
-            is_followed[handshakes] = self._fill_handshakes(entries[handshakes], ssl, memory)
-        if len(http):
-            is_followed[requests] = self._fill_requests(entries[requests], http, memory)
+
+        def fill_handshakes() -> None:
+            take(*earlier, entries[kept])
+            if len(ssl):
+                is_followed[handshakes] = self._fill_handshakes(entries[handshakes], ssl, memory)
+
+        def fill_others() -> None:
+            if len(dns):
+                self._fill_lookups(entries[lookups], dns, memory)
+                is_followed[answers] = _fill_answers(entries[answers], entries[lookups], owners, addresses)
+            if len(http):
+                is_followed[requests] = self._fill_requests(entries[requests], http, memory)
+
+        side_by_side(fill_handshakes, fill_others, rows=len(ssl))
         looked_up = dns["ts"].to_numpy()
         times = np.concatenate([earlier.column("ts"), looked_up, looked_up[owners], ssl["ts"], http["ts"]])
         order = np.argsort(times, kind="stable")

@@ -204,7 +204,7 @@ class ChannelWatch:
         for log, name in _ROW_FIELDS.items():
             # A channel may yet take the row of a record that is still ahead, or of an address's look-up.
             answered = [self._memory.addresses["lookup"]] if log == "dns" else []
-            waiting = [self._ahead.column("row")] if log != "conn" else []
+            waiting = [self._ahead.entries["row"]] if log != "conn" else []
             self._rows[log].trim(self._memory.channels[name], *waiting, *answered)
         of_channels = np.full(len(flows), UNJOINED, np.uint8)
         of_channels[rows] = followed.verdicts
@@ -337,8 +337,8 @@ def _as_arrays(
         network=networks_of(rows_of(frame[["resp_h"]], rows).to_series()),
         host_port=frame["orig_p"].to_numpy()[rows],
         port=frame["resp_p"].to_numpy()[rows],
-        sent=frame["orig_bytes"].fill_null(0).to_numpy()[rows],
-        received=frame["resp_bytes"].fill_null(0).to_numpy()[rows],
+        sent=flows.sent_bytes[rows],
+        received=flows.received_bytes[rows],
         features=np.ascontiguousarray(flows.features).view(table.RECORD).ravel(),
         rows=rows,
         signature=np.zeros(len(rows), np.int64) if signatures is None else signatures[rows],

@@ -65,7 +65,7 @@ def hunt(
     with StateFolder(settings.state) as folder:
         examples = Examples.named(Casefile(folder), like or (), signature or ())
         with reading_progress("Searching the archives") as bar:
-            scan = Scan(*logs, live=is_live, local_nets=settings.local_nets, on_progress=bar)
+            scan = Scan(*logs, live=is_live, context=False, local_nets=settings.local_nets, on_progress=bar)
             entries, compared, missing = hunt(scan, examples, start, end)
         shown = entries[: limit or None]
         with folder.transaction() as db:

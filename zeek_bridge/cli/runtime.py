@@ -13,7 +13,8 @@ def tune_runtime() -> None:
     """Must come before numpy and polars are imported."""
     # Our matrices are small, and idle BLAS threads spin on cores that the sensor needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(500_000)  # Imports make most of our objects, and none of those is garbage.
+    # Imports make most of our objects, and none of those is garbage. A search among them takes 0.2 s.
+    gc.set_threshold(1_000_000)
     sys.setswitchinterval(0.0002)  # A thread back from a kernel should not wait 5 ms for the GIL.
     atexit.register(gc.freeze)  # Searching numba's objects for garbage would only delay the exit.
 

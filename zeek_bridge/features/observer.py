@@ -14,7 +14,7 @@ from zeek_bridge.features.context import Context
 from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_arrays, set_direction
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key, text_keys
-from zeek_bridge.features.table import FEATURES, INDEX, RECORD, Codes
+from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, INDEX, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest is forgotten.
@@ -47,6 +47,8 @@ class Observations:
     connection: Keys
     orig: Keys
     resp: Keys
+    sent_bytes: NDArray[np.int64]  # 0 where unset.
+    received_bytes: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.end)
@@ -74,6 +76,8 @@ class Observations:
             connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
             text_keys(observed["orig_h"]),
             text_keys(observed["resp_h"]),
+            observed["orig_bytes"].fill_null(0).to_numpy(),
+            observed["resp_bytes"].fill_null(0).to_numpy(),
         )
 
     def whole(self) -> pl.DataFrame:
@@ -156,27 +160,33 @@ class Describer:
 
 
 def observe(
-    described: Described, context: Context, networks: LocalNetworks, local_nets: Sequence[Network] = ()
+    described: Described, context: Context | None, networks: LocalNetworks, local_nets: Sequence[Network] = ()
 ) -> Observations:
-    """Completes the features, and adds the flows to what their sensor has seen."""
+    """Completes the features, and adds the flows to what their sensor has seen.
+
+    Without a context, the features and episodes that rest on it are 0.
+    """
     flows, arrays, features, behaviours, connections = described
     records = features.view(RECORD).ravel()
     set_direction(arrays, records, behaviours, *networks.resolve(flows, arrays, local_nets))
-    episodes, ranks = context.fill(arrays, records)
+    if context:
+        episodes, ranks = context.fill(arrays, records)
+    else:
+        features[:, FLOW_WIDTH:] = 0
+        episodes, ranks = np.zeros(len(flows), np.uint64), np.zeros(len(flows), np.uint32)
     episodes ^= text_key(flows.item(0, "sensor"))  # Two sites may use the same addresses.
-    return Observations(
-        flows, features, arrays.end, behaviours, episodes, ranks, connections, arrays.orig, arrays.resp
-    )
+    ends, sizes = (arrays.orig, arrays.resp), (arrays.orig_bytes, arrays.resp_bytes)
+    return Observations(flows, features, arrays.end, behaviours, episodes, ranks, connections, *ends, *sizes)
 
 
 class Observer(Describer):
     """Both steps, for a reader of logs that has no state. It keeps a context for each sensor."""
 
-    def __init__(self, local_nets: Sequence[Network] = ()) -> None:
+    def __init__(self, local_nets: Sequence[Network] = (), *, context: bool = True) -> None:
         super().__init__()
         self._local_nets = local_nets
         self._networks: defaultdict[str, LocalNetworks] = defaultdict(LocalNetworks)
-        self._contexts: defaultdict[str, Context] = defaultdict(Context)
+        self._contexts: defaultdict[str, Context | None] = defaultdict(Context if context else lambda: None)
 
     def observe(self, described: Described) -> Observations:
         sensor = described.flows.item(0, "sensor")

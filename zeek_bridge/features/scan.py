@@ -25,7 +25,7 @@ class Scan:
     """The flows of `zeek`, and of `eve` for each sensor that has no Zeek. Each iteration reads them afresh.
 
     With `live`, these are a running sensor's logs: their rotated and archived forms are read too, and the
-    scan ends once it has caught up.
+    scan ends once it has caught up. Channels need no `context`, which only the flow model reads.
     """
 
     def __init__(
@@ -34,18 +34,18 @@ class Scan:
         eve: Sequence[str] = (),
         *,
         live: bool = False,
-        details: bool = True,
+        context: bool = True,
         local_nets: Sequence[Network] = (),
         on_progress: OnProgress | None = None,
     ) -> None:
-        self._zeek, self._eve, self._live, self._details = zeek, eve, live, details
+        self._zeek, self._eve, self._live, self._context = zeek, eve, live, context
         self.local_nets, self._on_progress = local_nets, on_progress
         self.flows_read = self.bad_lines = 0  # In the latest iteration.
 
     def __iter__(self) -> Iterator[Scanned]:
         """Reads and parses one batch ahead."""
-        observer, self.flows_read, self.bad_lines = Observer(self.local_nets), 0, 0
-        source = flow_logs(self._zeek, self._eve, follow=self._live, details=self._details)
+        observer, self.flows_read, self.bad_lines = Observer(self.local_nets, context=self._context), 0, 0
+        source = flow_logs(self._zeek, self._eve, follow=self._live)
 
         def read() -> tuple[FlowBatch, list[Described], int] | None:
             batch = source.read()

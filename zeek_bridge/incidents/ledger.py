@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, PERSISTENT_SPELLS, SPELL_S
-from zeek_bridge.instructions import prefetch
+from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, MANY, PERSISTENT_SPELLS, SPELL_S
+from zeek_bridge.instructions import count_bits, prefetch
 from zeek_bridge.kernels import njit
 
 SLOTS, WAYS = 1 << 16, 4
@@ -105,6 +105,7 @@ class Attacks(NamedTuple):
     end: NDArray[np.float64]
     now: NDArray[np.float64]  # The clock at the flow's arrival.
     local: NDArray[np.bool_]
+    to_local: NDArray[np.bool_]
     sent_bytes: NDArray[np.int64]
     received_bytes: NDArray[np.int64]
     suspicion: NDArray[np.float32]
@@ -215,6 +216,18 @@ def _bit(key: np.uint64) -> np.uint64:
 
 
 @njit(inline="always")
+def _is_enough(host: np.record, channel: np.record, is_knock: bool) -> bool:
+    """Every site has clients that keep trying a server or printer that is gone, and so look like a worm.
+
+    So flows within the site that carry nothing must add up to a scan or a flood.
+    """
+    if is_knock and not host.listed:
+        is_scan = max(count_bits(host.responders), count_bits(host.ports)) >= MANY
+        return bool(is_scan or channel.flows >= INTENSE_FLOWS)
+    return bool(max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS)
+
+
+@njit(inline="always")
 def _has_paused(host: np.record, end: float) -> bool:
     is_detailed = host.local and host.listed and not host.terse
     return bool(is_detailed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S)
@@ -273,12 +286,13 @@ def enter(
             got_further = reply >= max(FURTHER_BYTES, FURTHER_TIMES * largest_replies[attacks.port[i]])
             largest_replies[attacks.port[i]] = reply
 
-        other_flows = 0
+        other_flows, is_host_due = 0, host.flows == INTENSE_FLOWS if detailed else host_grew
         if not channel.listed:
             # A stranger's one failed connection looks just like a scan's first, however sure the model is.
             sure = got_further or (attacks.suspicion[i] >= SURE and (local or reply > 0))
             goes_on = host_grew and host.listed and not detailed  # All that a stranger does is one incident.
-            if not (sure or goes_on or max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS):
+            is_knock = local and attacks.to_local[i] and not (reply or attacks.sent_bytes[i])
+            if not (sure or goes_on or _is_enough(host, channel, is_knock)):
                 continue
             if not _admit(host, tallies[0], got_further, room):
                 continue
@@ -288,11 +302,7 @@ def enter(
                 continue
             other_flows = host.unnoted[0] - channel.flows
             channel.listed, host.unnoted[0] = True, 0
-        elif not (
-            got_further
-            or (local and channel_grew)
-            or (host.flows == INTENSE_FLOWS if detailed else host_grew)
-        ):
+        elif not (got_further or (local and channel_grew) or is_host_due):
             continue
 
         note = notes[count]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from zeek_bridge.clock import stretches
 from zeek_bridge.features.keys import Keys, text_keys
-from zeek_bridge.features.observer import Observations, rows_of
+from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents import ledger
 from zeek_bridge.incidents.records import DAY_S, Flow, Totals, scan_pattern
@@ -196,14 +196,12 @@ def _plain(notes: np.ndarray) -> Iterator[tuple[Any, ...]]:
 def _attacks(
     flows: Observations, rows: NDArray[np.int64], scores: Scores, times: NDArray[np.float64]
 ) -> ledger.Attacks:
-    sizes = ("orig_bytes", "resp_bytes")
-    chosen = rows_of(flows.flows["resp_p", *sizes], rows)
-    ports = chosen["resp_p"].to_numpy(writable=True)
-    sent, received = (chosen[name].fill_null(0).to_numpy().clip(0, _MAX_BYTES) for name in sizes)
+    ports = flows.flows["resp_p"].to_numpy()[rows]
+    sent, received = (sizes[rows].clip(0, _MAX_BYTES) for sizes in (flows.sent_bytes, flows.received_bytes))
     keys = _keys(text_keys(flows.flows["sensor"].head(1)), flows.orig[rows], flows.resp[rows], ports)
-    local = flows.features[rows, INDEX["local_orig"]] > 0
+    local, to_local = (flows.features[rows, INDEX[name]] > 0 for name in ("local_orig", "local_resp"))
     return ledger.Attacks(
-        *keys, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
+        *keys, ports, flows.end[rows], times[rows], local, to_local, sent, received, scores.suspicion[rows]
     )
 
 

@@ -19,6 +19,7 @@ from zeek_bridge.triage.casefile import Casefile
 from zeek_bridge.triage.entries import GIVEN
 
 MAX_HITS = 200  # Of one host or signature, to be looked up in the archives.
+ENOUGH_LESSONS = 10  # With so many, its other hits are not worth a second pass over them.
 
 
 @dataclass
@@ -81,6 +82,9 @@ class Examples:
             for each in (model.lessons.examples if model else ())
             if {"orig_h": each.host, "signature_id": each.signature_id}[column] == value
         ]
+        self.lessons += taught
+        if len(taught) >= ENOUGH_LESSONS:
+            return True
         hits = case.hits().filter(
             pl.col(column) == value, pl.col("features").arr.get(INDEX["local_orig"]) > 0
         )
@@ -88,7 +92,6 @@ class Examples:
         hits = hits.remove(pl.col("orig_h").is_in(hosts.implode())).sort("end")
         # The earliest, since the archives are read up to the last of them.
         uids = hits.unique(["orig_h", "resp_h", "resp_p"], keep="first", maintain_order=True)["uid"]
-        self.lessons += taught
         self.uids.update(uids.head(MAX_HITS))
         return bool(taught or len(uids))
 

@@ -17,6 +17,7 @@ from zeek_bridge.logs.parse.readers import without_values
 from zeek_bridge.logs.parse.records import VERBATIM, Wanted
 from zeek_bridge.logs.parse.times import iso_seconds
 from zeek_bridge.logs.schema import TCP, UDP, Details, FlowBatch
+from zeek_bridge.threads import side_by_side
 
 REPLY_WAIT_S = 10  # Zeek gives up on a look-up after as long.
 MAX_UNANSWERED = 100_000
@@ -83,18 +84,21 @@ class EveFlowParser:
             rows = events.of_types(types, ["ts", "flow_id", *_PACKET, *more])
             return rows.rename(_PACKET).with_columns_seq(uid="S" + pl.col("flow_id"))
 
-        flows, usable = convert(_flows(of_types(_FLOW, "proto", "flow_start", "vlan")), self._sensor)
-        now = events.frame["ts"].filter(events.is_usable).tail(5).median()
-        look_ups = self._paired(_look_ups(of_types(_DNS)), flows, now)
-        is_handshake = (_TYPE == "tls") | pl.col("sni").is_not_null()
-        handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter(is_handshake))
-        certificates = handshakes.drop_nulls("certificate").unique("certificate", maintain_order=True)
-        details = Details(
-            conform(look_ups, self._sensor, kinds.DNS),
-            conform(handshakes, self._sensor, kinds.SSL),
-            conform(_requests(of_types(_HTTP)), self._sensor, kinds.HTTP),
-            conform(certificates, self._sensor, kinds.X509),
-        )
+        def flows_and_look_ups() -> tuple[pl.DataFrame, pl.Series, pl.DataFrame]:
+            flows, usable = convert(_flows(of_types(_FLOW, "proto", "flow_start", "vlan")), self._sensor)
+            now = events.frame["ts"].filter(events.is_usable).tail(5).median()
+            look_ups = self._paired(_look_ups(of_types(_DNS)), flows, now)
+            return flows, usable, conform(look_ups, self._sensor, kinds.DNS)
+
+        def other_details() -> list[pl.DataFrame]:
+            is_handshake = (_TYPE == "tls") | pl.col("sni").is_not_null()
+            handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter(is_handshake))
+            certificates = handshakes.drop_nulls("certificate").unique("certificate", maintain_order=True)
+            rows = {kinds.SSL: handshakes, kinds.HTTP: _requests(of_types(_HTTP)), kinds.X509: certificates}
+            return [conform(frame, self._sensor, kind) for kind, frame in rows.items()]
+
+        (flows, usable, dns), others = side_by_side(flows_and_look_ups, other_details, rows=len(events.frame))
+        details = Details(dns, *others)
         if unusable := len(flows) - int(usable.sum()):
             self._eve.skipped.add(unusable, "a flow event has no flow_id, flow.start or addresses")
         bad_lines, why = self._eve.skipped.take()
