@@ -44,11 +44,11 @@ class Rows:
     def trim(self, *in_use: NDArray[np.int64]) -> None:
         """Once the rows have doubled, drops the older ones that are not in use."""
         if sum(map(len, self._numbers)) > self._trim_at:
-            self._merge(0)
-            numbers = self._numbers[0]
-            kept = np.isin(numbers, np.concatenate(in_use)) | (numbers >= self.next_number - LATEST_ROWS)
-            self._parts = [self._parts[0].filter(kept).with_columns_seq(pl.col(pl.String) + "")]
-            self._numbers, self._trim_at = [numbers[kept]], 2 * int(kept.sum())
+            wanted = np.concatenate([*in_use, np.arange(self.next_number - LATEST_ROWS, self.next_number)])
+            numbers = np.concatenate(self._numbers)
+            kept = np.isin(numbers, wanted)
+            rows = pl.concat(self._parts).filter(kept).with_columns_seq(pl.col(pl.String) + "")
+            self._parts, self._numbers, self._trim_at = [rows.rechunk()], [numbers[kept]], 2 * len(rows)
 
     def saved(self) -> State:
         if not self._parts:

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import polars as pl
 
@@ -19,7 +19,15 @@ from zeek_bridge.store.leads import NewLeads
 
 KEPT_DAYS = 7  # Of each sensor's daily counts, which are then final.
 NO_NEWS = News([], pl.DataFrame(), [], [], {})
-_PACKED = tuple[str, float, list[Incident], list[Finding], list[dict[str, int]], dict[int, int]]
+
+
+class _Packed(NamedTuple):
+    sensor: str
+    log_time: float
+    incidents: list[Incident]
+    leads: list[Finding]
+    days: list[dict[str, int]]
+    allowed: dict[int, int]
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,9 @@ class IncidentBatch:
     def packed(self) -> tuple[str, bytes]:
         """Its file's name and content."""
         news = self.news
-        text = plain.dumps((self.sensor, self.log_time, news.incidents, self.leads, news.days, news.allowed))
+        text = plain.dumps(
+            _Packed(self.sensor, self.log_time, news.incidents, self.leads, news.days, news.allowed)
+        )
         bundle = bundles.pack(
             {"json": text.encode()} | ({"samples": news.samples} if len(news.samples) else {})
         )
@@ -45,7 +55,7 @@ class IncidentBatch:
     @classmethod
     def unpack(cls, bundle: bytes) -> Self:
         state = bundles.unpack(bundle)
-        sensor, log_time, incidents, leads, days, allowed = plain.loads(state["json"], _PACKED)
+        sensor, log_time, incidents, leads, days, allowed = plain.loads(state["json"], _Packed)
         samples = state.get("samples", NO_NEWS.samples)
         return cls(sensor, log_time, News(incidents, samples, [], days, allowed), leads)
 

@@ -129,7 +129,7 @@ def _placed(
 def _networks(addresses: Addresses) -> Keys:
     """Each /24 or /48, as a number."""
     high, low = addresses.T
-    return np.where((high == 0) & (low >> 32 == 0xFFFF), low >> 8 << 8, high >> 16 << 16)
+    return np.asarray(np.where((high == 0) & (low >> 32 == 0xFFFF), low >> 8 << 8, high >> 16 << 16))
 
 
 @njit(inline="always")

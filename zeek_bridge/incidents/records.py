@@ -227,7 +227,7 @@ class Incident(Struct, kw_only=True, gc=False):
     def copy(self) -> Self:
         """Shallow below the destinations, whose parts are replaced and never changed in place."""
         twin = copy(self)
-        twin.destinations = list(map(Destination.__copy__, self.destinations))
+        twin.destinations = list(map(copy, self.destinations))
         return twin
 
     def dumps(self) -> str:

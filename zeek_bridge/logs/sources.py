@@ -24,10 +24,10 @@ from zeek_bridge.logs.tail.recognition import CONN, EVE, ZEEK
 B = TypeVar("B", bound=Batch)
 
 # Each batch costs some milliseconds whatever its size, so where a block yields few rows, several are read.
-FLOWS_PER_BATCH, ALERTS_PER_BATCH = 140_000, 10_000
+FLOWS_PER_BATCH, ALERTS_PER_BATCH = 100_000, 10_000
 MAX_BLOCKS = 3
 MAX_EVENT_BLOCKS = 6  # A flow takes seven times the bytes in EVE's events that it does in a conn log.
-DETAIL_BLOCKS = 6  # In one batch.
+DETAIL_BLOCKS = 4  # In one batch.
 DETAILS_AHEAD_S = 60  # Rows are stamped when a request begins and written when it ends, so not in order.
 
 NO_CONN_RECORDS = "None has the fields of Zeek's conn log, such as id.orig_h and conn_state"

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 # Checkpoints come as often as a trickle of disk writes allows.
 MIN_SAVE_S, MAX_SAVE_S = 10, 300
 SAVE_BYTES_PER_S = 100_000
-# Each pass has a fixed cost, which a quiet network should pay less often.
-TRICKLE_FLOWS, TRICKLE_REST_S = 2500, 0.45
+# Each pass has a fixed cost. After one with few flows, the daemon rests until that is this share of a core.
+TRICKLE_FLOWS, TRICKLE_SHARE, MAX_REST_S = 2500, 0.035, 1.7
 SUMMARY_S, HEARTBEAT_S = 2, 5  # How often `status` gets new figures, with news and without.
 BUSY_PUBLISH_S = 0.5  # How long incidents may wait while there is more to read.
 DISK_RETRY_S = 1
@@ -90,7 +90,7 @@ class Daemon:
             model = f"model version {self._version}" if self._version else "no model yet"
             log.info("following %s, with %s", ", ".join(logs), model)
             while not self._stopping:
-                flows_before = engine.counts["flows_read"]
+                flows_before, cpu_before = engine.counts["flows_read"], time.process_time()
                 for delivery in feed.drain(lambda: self._stopping or self._reloading):
                     session.take(delivery)
                     self._has_news = True
@@ -106,7 +106,8 @@ class Daemon:
                 engine.live = True
                 is_trickle = self._has_news and engine.counts["flows_read"] - flows_before < TRICKLE_FLOWS
                 self._keep_house(session)
-                time.sleep(TRICKLE_REST_S * is_trickle)
+                if is_trickle:
+                    time.sleep(min((time.process_time() - cpu_before) / TRICKLE_SHARE, MAX_REST_S))
                 wakeups.wait(HEARTBEAT_S)
 
     def _reload(self, session: Session) -> None:

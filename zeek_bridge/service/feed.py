@@ -14,7 +14,7 @@ from zeek_bridge.features.observer import Described, Observer
 from zeek_bridge.logs.schema import Batch, EveBatch, FlowBatch, Positions, Source
 from zeek_bridge.logs.sources import conn_logs, eve_flow_logs, eve_logs, logs_by_sensor
 
-READ_AHEAD = 2  # Batches. Those with details take 100 MB each, so then it is one.
+READ_AHEAD = 2  # Batches.
 
 
 @dataclass(frozen=True)
@@ -118,11 +118,9 @@ class Feed:
     def drain(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Delivery]:
         """What there is to read for now. After `should_stop`, what was read ahead still comes."""
         merged = self._merge(should_stop)
-        reads, ahead = deque([self._reader.submit(next, merged, None)]), READ_AHEAD
+        reads = deque([self._reader.submit(next, merged, None)])
         while delivery := reads.popleft().result():
-            if isinstance(batch := delivery.batch, FlowBatch):
-                ahead = 1 if any(map(len, batch.details.by_log().values())) else READ_AHEAD
-            reads.extend([self._reader.submit(next, merged, None) for _ in range(ahead - len(reads))])
+            reads.extend([self._reader.submit(next, merged, None) for _ in range(READ_AHEAD - len(reads))])
             yield delivery
 
     def _merge(self, should_stop: Callable[[], bool]) -> Iterator[Delivery]:

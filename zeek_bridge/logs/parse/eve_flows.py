@@ -97,7 +97,8 @@ class EveFlowParser:
             rows = {kinds.SSL: handshakes, kinds.HTTP: _requests(of_types(_HTTP)), kinds.X509: certificates}
             return [conform(frame, self._sensor, kind) for kind, frame in rows.items()]
 
-        (flows, usable, dns), others = side_by_side(flows_and_look_ups, other_details, rows=len(events.frame))
+        first, others = side_by_side(flows_and_look_ups, other_details, rows=len(events.frame))
+        flows, usable, dns = first
         details = Details(dns, *others)
         if unusable := len(flows) - int(usable.sum()):
             self._eve.skipped.add(unusable, "a flow event has no flow_id, flow.start or addresses")
