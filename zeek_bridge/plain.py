@@ -1,12 +1,14 @@
 """Records as JSON, and back again by their type annotations."""
 
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-_ENCODER = msgspec.json.Encoder(enc_hook=float)  # For numpy's numbers.
+_from_numpy = methodcaller("item")
+_ENCODER = msgspec.json.Encoder(enc_hook=_from_numpy)
 
 
 def dumps(record: object) -> str:
@@ -20,7 +22,7 @@ def loads(text: str | bytes, kind: type[T]) -> T:
 
 def to_json(record: object) -> Any:
     """As dictionaries and lists, to be a part of other JSON."""
-    return msgspec.to_builtins(record, enc_hook=float)
+    return msgspec.to_builtins(record, enc_hook=_from_numpy)
 
 
 def from_json(value: object, kind: type[T]) -> T:

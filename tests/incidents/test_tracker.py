@@ -195,3 +195,53 @@ def test_sample_flows_of_a_release_with_other_features_are_read_by_name(desk):
 def test_a_busy_channel_is_critical_only_if_it_is_like_something_taught(tmp_path, family, level):
     desk = Desk(tmp_path).find(finding(0, family=family, flows=500))
     assert desk.wait(DAY - 1).told("level")[-1] == level
+
+
+def tries(targets, times):
+    return [flow(at, resp_h=f"10.0.1.{n % targets + 1}", resp_p=445) for n, at in enumerate(times)]
+
+
+@pytest.mark.parametrize(
+    ("flows", "suspicion", "is_incident"),
+    [
+        (tries(1, range(0, DAY, 60)), 0.6, False),
+        (tries(1, range(3)), 0.95, True),
+        (tries(7, range(7)), 0.6, True),
+        (tries(1, range(200)), 0.6, True),
+        ([row | {"orig_bytes": 90} for row in tries(1, range(3))], 0.6, True),
+        ([row | {"proto": 17} for row in tries(1, range(3))], 0.6, True),
+    ],
+    ids=["a dead server", "sure", "a scan", "a flood", "with payload", "udp"],
+)
+def test_retries_within_the_site_are_no_worm(desk, flows, suspicion, is_incident):
+    assert len(desk.add(flows, suspicion=suspicion).incidents()) == is_incident
+
+
+def test_retries_do_not_count_against_another_flow(desk):
+    assert not desk.add([*tries(1, range(3)), flow(5)], suspicion=0.6).incidents()
+
+
+@pytest.fixture
+def outbreak(desk):
+    """So many hosts have an incident that the next one's is kept short. That one then scans."""
+    desk.add([flow(0, f"10.9.{n // 250}.{n % 250 + 1}") for n in range(500)])
+    return desk.add([flow(1 + n, resp_h=f"100.64.0.{n}", resp_p=23) for n in range(200)])
+
+
+def incidents_of_local(desk):
+    return [each for each in desk.incidents() if each["orig_h"] == LOCAL]
+
+
+def test_a_late_host_of_an_outbreak_lists_few_targets_and_is_still_a_scan(outbreak):
+    (scan,) = incidents_of_local(outbreak)
+    assert (scan["pattern"], scan["flows"], scan["level"]) == ("many hosts", 200, "critical")
+    assert len(scan["destinations"]) < 8
+
+
+def test_its_next_attack_is_an_incident_of_its_own(outbreak):
+    scan, other = incidents_of_local(outbreak.add([flow(3 * HOUR)]))
+    assert (scan["flows"], other["flows"], other["pattern"]) == (200, 1, "brief")
+
+
+def test_its_stray_verdict_is_no_incident(outbreak):
+    assert len(incidents_of_local(outbreak.add([flow(7 * HOUR, resp_p=443)], suspicion=0.6))) == 1

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zeek_bridge.features.keys import Keys, mix
-from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, MANY, PERSISTENT_SPELLS, SPELL_S
-from zeek_bridge.instructions import count_bits, prefetch
+from zeek_bridge.incidents.records import DAY_S, INTENSE_FLOWS, PERSISTENT_SPELLS, SPELL_S
+from zeek_bridge.instructions import prefetch
 from zeek_bridge.kernels import njit
 
 SLOTS, WAYS = 1 << 16, 4
@@ -31,7 +31,7 @@ LARGE_FLOWS = 10
 # Each kind of host has its own room in a day, which a flood of another kind cannot fill.
 SMALL, LARGE, FURTHER, LOCAL = range(4)
 # Past this share of their room, local hosts are an outbreak, in which nobody reads a host's every target.
-# They are then noted as seldom as strangers are, but for the channels that they use again.
+# Each then lists as few channels at once as a stranger does, and is noted as seldom.
 DETAILED_SHARE = 0.05
 
 # A host or a channel.
@@ -105,7 +105,6 @@ class Attacks(NamedTuple):
     end: NDArray[np.float64]
     now: NDArray[np.float64]  # The clock at the flow's arrival.
     local: NDArray[np.bool_]
-    to_local: NDArray[np.bool_]
     sent_bytes: NDArray[np.int64]
     received_bytes: NDArray[np.int64]
     suspicion: NDArray[np.float32]
@@ -172,9 +171,8 @@ def _count(entry: np.record, end: float, now: float, local: bool, detailed: bool
     entry.log_time, entry.local, entry.changed = now, entry.local or local, True
     return bool(
         (local and entry.flows == INTENSE_FLOWS)
-        or (new_spell and entry.spells == PERSISTENT_SPELLS)
+        or (new_spell and (entry.spells == PERSISTENT_SPELLS or (local and entry.spells < PERSISTENT_SPELLS)))
         or (detailed and entry.flows & (entry.flows - 1) == 0)
-        or (detailed and new_spell and entry.spells < PERSISTENT_SPELLS)
         or end >= entry.noted_at + (NOTE_EVERY_S if detailed else OUTSIDE_NOTE_EVERY_S)
     )
 
@@ -216,21 +214,10 @@ def _bit(key: np.uint64) -> np.uint64:
 
 
 @njit(inline="always")
-def _is_enough(host: np.record, channel: np.record, is_knock: bool) -> bool:
-    """Every site has clients that keep trying a server or printer that is gone, and so look like a worm.
-
-    So flows within the site that carry nothing must add up to a scan or a flood.
-    """
-    if is_knock and not host.listed:
-        is_scan = max(count_bits(host.responders), count_bits(host.ports)) >= MANY
-        return bool(is_scan or channel.flows >= INTENSE_FLOWS)
-    return bool(max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS)
-
-
-@njit(inline="always")
 def _has_paused(host: np.record, end: float) -> bool:
-    is_detailed = host.local and host.listed and not host.terse
-    return bool(is_detailed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S)
+    return bool(
+        host.local and host.listed and host.unnoted[0] >= ENOUGH_FLOWS and end > host.last_seen + SPELL_S
+    )
 
 
 @njit(inline="always")
@@ -261,7 +248,7 @@ def enter(
             _open(host, attacks.host[i], end, BURST if local else OUTSIDE_BURST)
         elif _has_paused(host, end):
             _note_host(notes[count], host, now)  # A scan's last flows are no part of what comes next.
-            host.unnoted[0], count = 0, count + 1
+            host.unnoted[0], host.responders, host.ports, count = 0, 0, 0, count + 1
         channel = channels[_place(channels, attacks.channel[i], now)]
         if not _follows(channel, attacks.channel[i], end):
             if channel.listed and channel.unnoted[0]:
@@ -269,8 +256,9 @@ def enter(
                 count += 1
             _open(channel, attacks.channel[i], end, 0)
 
-        if host.local and not host.terse and end > host.last_seen:
-            host.credit = min(host.credit + (end - host.last_seen) * (1 / 3600), BURST)
+        if host.local and end > host.last_seen:
+            most = OUTSIDE_BURST if host.terse else BURST
+            host.credit = min(host.credit + (end - host.last_seen) * (1 / 3600), most)
         detailed, channel.terse = local and not host.terse, host.terse
         host_grew = _count(host, end, now, local, detailed)
         channel_grew = _count(channel, end, now, local, detailed)
@@ -286,13 +274,12 @@ def enter(
             got_further = reply >= max(FURTHER_BYTES, FURTHER_TIMES * largest_replies[attacks.port[i]])
             largest_replies[attacks.port[i]] = reply
 
-        other_flows, is_host_due = 0, host.flows == INTENSE_FLOWS if detailed else host_grew
+        other_flows, is_host_due = 0, host.flows == INTENSE_FLOWS if local else host_grew
         if not channel.listed:
             # A stranger's one failed connection looks just like a scan's first, however sure the model is.
             sure = got_further or (attacks.suspicion[i] >= SURE and (local or reply > 0))
-            goes_on = host_grew and host.listed and not detailed  # All that a stranger does is one incident.
-            is_knock = local and attacks.to_local[i] and not (reply or attacks.sent_bytes[i])
-            if not (sure or goes_on or _is_enough(host, channel, is_knock)):
+            goes_on = host_grew and host.listed and not local  # All that a stranger does is one incident.
+            if not (sure or goes_on or max(channel.flows, host.unnoted[0]) >= ENOUGH_FLOWS):
                 continue
             if not _admit(host, tallies[0], got_further, room):
                 continue
@@ -311,7 +298,7 @@ def enter(
         note.host, note.other_flows, host.noted_at = host.key, other_flows, host.last_seen
         note.responders, note.ports = host.responders, host.ports
         note.served, note.got_further = host.served, got_further
-        if not detailed:
+        if not local:
             note.spells = host.spells
         count += 1
     return count

@@ -199,9 +199,9 @@ def _attacks(
     ports = flows.flows["resp_p"].to_numpy()[rows]
     sent, received = (sizes[rows].clip(0, _MAX_BYTES) for sizes in (flows.sent_bytes, flows.received_bytes))
     keys = _keys(text_keys(flows.flows["sensor"].head(1)), flows.orig[rows], flows.resp[rows], ports)
-    local, to_local = (flows.features[rows, INDEX[name]] > 0 for name in ("local_orig", "local_resp"))
+    local = flows.features[rows, INDEX["local_orig"]] > 0
     return ledger.Attacks(
-        *keys, ports, flows.end[rows], times[rows], local, to_local, sent, received, scores.suspicion[rows]
+        *keys, ports, flows.end[rows], times[rows], local, sent, received, scores.suspicion[rows]
     )
 
 

@@ -26,6 +26,7 @@ from zeek_bridge.incidents.grouping import MAX_DESTINATIONS, OpenIncidents, diff
 from zeek_bridge.incidents.ledger import NOTE_EVERY_S, OUTSIDE_NOTE_EVERY_S
 from zeek_bridge.incidents.notes import Ledger, Note, Noted
 from zeek_bridge.incidents.records import DAY_S, SPELL_S, Destination, Flow, Incident
+from zeek_bridge.incidents.retries import are_retries
 from zeek_bridge.model.verdicts import ATTACK, Scores
 from zeek_bridge.state import State
 
@@ -94,7 +95,7 @@ class Tracker:
             entries = asked.with_columns(end=flows.end[rows]).select(self._allowing).to_series()
             self._allowed.update(dict(entries.drop_nulls().value_counts().iter_rows()))
             rows = rows[entries.is_null().to_numpy()]
-        if len(rows):
+        if len(rows := rows[~are_retries(flows.features[rows], scores.suspicion[rows])]):
             self._noted += self._ledger.enter(flows, rows, scores, times, model_version, self.daily_budget)
 
     def add_findings(self, findings: Sequence[Finding]) -> None:
