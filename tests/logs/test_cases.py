@@ -154,6 +154,8 @@ REFUSED = [
     (b"Exported flows\n" + as_csv(FLOWS), "delete the lines above"),
     (line(ECS), "ECS"),
     (rows(1, 2), "no #fields header"),
+    (tsv(*range(20, 0, -1)), "newest first"),
+    (b"".join(line(flow(2 * (n % 3 == 0) - n)) for n in range(600)), "sort it oldest first"),
 ]
 
 
@@ -206,11 +208,16 @@ def test_lines_that_give_no_records_are_not_passed_in_silence(tmp_path, caplog, 
     assert advice in caplog.text
 
 
-def test_a_log_that_runs_newest_first_is_named(tmp_path, caplog):
-    log, eve = append(tmp_path / "conn.log", tsv(*range(20, 0, -1))), append(tmp_path / "eve.json", alerts(1))
-    assert len(read(conn_logs, log).flows) == 20
-    assert "newest first" in caplog.text
-    assert "newest first" in faults(log, eve, tmp_path)[0].fix
+def test_a_log_that_only_begins_backwards_is_read(tmp_path):
+    log = append(tmp_path / "conn.log", tsv(*range(100, 0, -1), *range(101, 400)))
+    assert len(read(conn_logs, log).flows) == 399
+
+
+def test_a_stream_that_runs_newest_first_is_refused(tmp_path, monkeypatch):
+    with append(tmp_path / "eve.json", alerts(*range(20, 0, -1))).open() as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        with pytest.raises(UserError, match="standard input: its records run newest first"):
+            read(eve_logs, "-")
 
 
 def test_the_same_records_in_several_formats_are_read_once(tmp_path):
@@ -315,6 +322,7 @@ SHARED_CASES = [
     ("elasticsearch-source", "wrapped-eve.json as eve", 3),
     ("missing-uid-column", "conn.log", "no uid column"),
     ("newest-first", "conn.log.gz", "newest first"),
+    ("newest-first", "eve.json.gz as eve", "newest first"),
     ("syslog-truncated", "eve.json as eve", "cut off at 1,024 bytes"),
     *(("tar-zip", name, "tar archive") for name in ("a.tar.gz", "b.tar.gz", "c.tar")),
     ("tar-zip", "a.zip", "zip archive"),

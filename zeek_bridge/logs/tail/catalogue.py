@@ -178,6 +178,12 @@ class Catalogue:
             header = self._earlier_header(copy.path, text) or header
             copy.head = replace(copy.head, header=header, is_headless=True)
         copy.name = self._kind.recognise(text, header, is_named=is_named)
+        if copy.name == self._kind.name and copy.head and copy.head.runs_backwards:
+            if is_named and self._starting:
+                raise UserError(f"cannot read {self._named[copy.path]}: {BACKWARDS}")
+            copy.is_wanted, copy.checked_version = False, copy.version
+            self._pass_over(copy, BACKWARDS)
+            return
         copy.is_wanted, copy.is_companion = bool(copy.name), copy.name in self._kind.companions
         if copy.is_wanted and copy.head:
             copy.log = copy.head.fingerprint
@@ -199,8 +205,6 @@ class Catalogue:
             self._pass_over(copy, obstacle)
 
     def _note(self, copy: Copy, head: Head) -> None:
-        if head.runs_backwards and not copy.is_companion:
-            self._complaints.warn(f"Reading a log although {BACKWARDS}", copy.path)
         key = _header_key(copy.path, len(head.header.fields))
         is_newest = head.time >= self._header_times.get(key, 0)
         has_room = key in self.headers or len(self.headers) < MAX_HEADERS

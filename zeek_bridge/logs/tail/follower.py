@@ -19,7 +19,7 @@ from zeek_bridge.logs.tail.catalogue import Catalogue
 from zeek_bridge.logs.tail.content import Content, Pipe
 from zeek_bridge.logs.tail.copies import Copy, Replaced
 from zeek_bridge.logs.tail.discovery import STDIN, is_pipe
-from zeek_bridge.logs.tail.heads import Head, read_head
+from zeek_bridge.logs.tail.heads import BACKWARDS, Head, read_head
 from zeek_bridge.logs.tail.recognition import Kind
 
 
@@ -297,6 +297,8 @@ class _Stream:
         )
         if is_decided and self._kind.recognise(text, header, is_named=True) != self._kind.name:
             raise UserError(self._kind.refusal(self.name, text, header))
+        if self._head and self._head.runs_backwards:
+            raise UserError(f"cannot read {self.name}: {BACKWARDS}")
         return self._head
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
+from math import sqrt
 
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.lines import INDENTED_JSON
@@ -14,7 +15,7 @@ from zeek_bridge.logs.tail.content import Content, WithLineFeeds
 
 SAMPLE_BYTES = 4096
 HEAD_SIZES = (2 * SAMPLE_BYTES, 1 << 18, 1 << 23)  # Tried in turn until a whole record shows.
-BACKWARDS = "its records run newest first, which confuses the times of incidents; sort it oldest first"
+BACKWARDS = "its records run newest first; sort it oldest first"
 
 _TIME = re.compile(
     rb'^(?:[\w.-]{0,64}[^\w.\n"#:]{1,3}){0,3}?(\d{1,12}\.\d+)[^\w.\n]{1,3}\w'
@@ -25,7 +26,8 @@ _TIME = re.compile(
 _LOG_LIKE = re.compile(rb'#separator|[^\n]{0,256}\{\s*"')
 _LONE_RETURN = re.compile(rb"\r[^\r\n]")
 _UID = re.compile(rb"\bC\w{1,24}\b")
-_FEWEST_STEPS = 7  # To tell a log's direction by.
+# A log whose first lines lean below the first is plainly in order. Chance does not reach the second.
+_DOUBTFUL_LEAN, _BACKWARD_LEAN = -2, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +71,19 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
         b"\n" + indented[1] + b"{" if indented else b"\n",
         b"%s %d" % (uid[0], times[0]) if uid and times else b"",
         has_returns,
-        _runs_backwards(times),
+        _lean(times) > _DOUBTFUL_LEAN and _lean(_early_times(content)) >= _BACKWARD_LEAN,
     )
     return text, head
 
 
-def _runs_backwards(times: list[float]) -> bool:
-    """A sensor writes records a little out of order, so nearly every step must go back."""
-    steps = [later < earlier for earlier, later in pairwise(times) if later != earlier]
-    return len(steps) >= _FEWEST_STEPS and sum(steps) >= 0.85 * len(steps)
+def _lean(times: list[float]) -> float:
+    """Steps back less steps forward, scaled as chance grows. Even a sensor's own log has many of each."""
+    steps = [1 if later < earlier else -1 for earlier, later in pairwise(times) if later != earlier]
+    return sum(steps) / sqrt(len(steps) or 1)
+
+
+def _early_times(content: Content) -> list[float]:
+    return _times(content.read(0, content.window(0, HEAD_SIZES[1])).replace(b"\r", b"\n"))
 
 
 def _first_record(lines: bytes) -> tuple[int, int] | None:
