@@ -15,6 +15,7 @@ COUNTS = {"pkts_toserver": 5, "pkts_toclient": 4, "bytes_toserver": 370, "bytes_
 TIMES = {"start": "2023-11-14T22:13:20.250000+0000", "end": "2023-11-14T23:13:21.750000+0100"}
 ASKED = {"rrname": "Example.org", "rrtype": "A"}
 RECORDS = [{"rrtype": "CNAME", "rdata": "b.example"}, {"rrtype": "A", "rdata": "192.0.2.9"}]
+FULL_IPV6 = "2001:0db8:0000:0000:0000:0000:0000:000a"
 GROUPED = {"A": ["192.0.2.9"], "CNAME": ["b.example"]}
 
 
@@ -94,6 +95,27 @@ def test_a_question_and_its_reply_are_one_look_up_even_in_two_batches(reply):
     assert FlowBatch.concat(batches).details.dns.rows() == [expected]
 
 
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        (
+            {"grouped": {"CNAME": ["b"], "AAAA": [FULL_IPV6, FULL_IPV6[:-1] + "b"]}},
+            "b,2001:db8::a,2001:db8::b",
+        ),
+        ({"answers": [{"rrtype": "AAAA", "rdata": FULL_IPV6}]}, "2001:db8::a"),
+        ({"grouped": {"TXT": ["a:b"]}}, "a:b"),
+    ],
+)
+def test_answers_spell_addresses_as_flows_do(answers, expected):
+    assert parsed(dns(type="answer", **ASKED, **answers)).details.dns["answers"].item() == expected
+
+
+@pytest.mark.parametrize(("source", "destination"), [(40000, 80), (40000, 53), (53, 40000), (5300, 40000)])
+def test_a_reply_belongs_to_the_client_whichever_end_comes_first(source, destination):
+    reply = dns(type="response", queries=[ASKED]) | {"src_port": source, "dest_port": destination}
+    assert parsed(reply).details.dns["orig_p"].item() == 40000
+
+
 @pytest.mark.parametrize("later", [ended(), event(11, "stats")])
 def test_a_question_without_a_reply_is_given_up(later):
     parser = EveFlowParser()
@@ -133,7 +155,7 @@ def test_both_sensors_see_the_same_destinations_and_names(data, capture):
         dns, ssl, http, x509 = batch.details.by_log().values()
         # Zeek also logs a question that is repeated, and reads NetBIOS and multicast names as DNS.
         dns, opened = dns.drop_nulls("rcode"), batch.flows.filter(pl.col("proto").is_in([6, 17]))
-        answers = dns.filter(resp_p=53, qtype="A").select(
+        answers = dns.filter(pl.col("qtype").is_in(["A", "AAAA"]), resp_p=53).select(
             "query", pl.col("answers").str.split(",").list.sort()
         )
         certificates = x509.filter(pl.col("certificate").is_in(ssl["certificate"].implode()))

@@ -187,7 +187,7 @@ def _is_zeek_style(block: bytes) -> bool:
 def _endpoints(events: pl.DataFrame) -> pl.DataFrame:
     """With the addresses, ports and protocol spelled as Zeek would."""
     events = events.with_columns_seq(_protocols(events["proto"])).with_columns_seq(_ports())
-    return events.with_columns_seq(_shorten_ipv6(events["src_ip"]), _shorten_ipv6(events["dest_ip"]))
+    return events.with_columns_seq(shorten_ipv6(events["src_ip"]), shorten_ipv6(events["dest_ip"]))
 
 
 def _worth_decoding(block: bytes) -> bytes:
@@ -270,7 +270,7 @@ def _alert_columns() -> list[pl.Expr]:
     ]
 
 
-def _shorten_ipv6(addresses: pl.Series) -> pl.Series:
+def shorten_ipv6(addresses: pl.Series) -> pl.Series:
     def shortened(written_out: pl.Series) -> pl.Series:
         distinct = written_out.unique()
         short = pl.Series(list(map(_as_zeek_spells, distinct.to_list())), dtype=pl.String)

@@ -11,7 +11,7 @@ import polars as pl
 from zeek_bridge.logs import kinds
 from zeek_bridge.logs.kinds import LIST, TEXT
 from zeek_bridge.logs.parse.columns import conform, convert
-from zeek_bridge.logs.parse.eve import WANTED, EveParser
+from zeek_bridge.logs.parse.eve import WANTED, EveParser, shorten_ipv6
 from zeek_bridge.logs.parse.lines import mended
 from zeek_bridge.logs.parse.readers import without_values
 from zeek_bridge.logs.parse.records import VERBATIM, Wanted
@@ -62,6 +62,7 @@ _VERSIONS = {"TLSv1": "TLSv10", "TLS 1.1": "TLSv11", "TLS 1.2": "TLSv12", "TLS 1
 _DNS_PORT, _DHCP_CLIENT_PORT, _FIRST_CLIENT_PORT = 53, 68, 1024
 _SIDES = [("orig_h", "resp_h"), ("orig_p", "resp_p")]
 _PERCENT_CODES = {spelling % code: chr(code) for code in range(32, 127) for spelling in ("%%%02x", "%%%02X")}
+_FULL_IPV6 = "(?:[0-9a-f]{4}:){7}[0-9a-f]{4}"
 _FIN, _SYN, _RST, _PUSH, _ACK = 1, 2, 4, 8, 16
 _ETHERNET_BYTES, _VLAN_BYTES = 14, 4
 
@@ -216,9 +217,11 @@ def _look_ups(events: pl.DataFrame) -> pl.DataFrame:
     grouped = events.select_seq(pl.concat_str(_ANSWER_TYPES, separator=",", ignore_nulls=True)).to_series()
     is_ungrouped = (grouped == "") & events["answers"].is_not_null()
     answers = mended(grouped, is_ungrouped, lambda _: _rdata(events["answers"].filter(is_ungrouped)))
+    answers = mended(answers, answers.str.contains(":", literal=True), _with_short_ipv6)
     is_reply = pl.col("type").is_in(["answer", "response"]).fill_null(False)
-    # Version 3 puts the server first in a reply, though over TCP not always.
-    is_to_server = (pl.col("resp_p") == _DNS_PORT) & (pl.col("orig_p") != _DNS_PORT)
+    # Version 3 puts the server first in a reply, though over TCP not always, and over HTTP/2 never.
+    is_to_server = (pl.col("resp_p") == _DNS_PORT) | (pl.col("resp_p") < pl.col("orig_p"))
+    is_to_server &= pl.col("orig_p") != _DNS_PORT
     is_reversed = (pl.col("type") == "response") & ~is_to_server
     return _swapped(events, is_reversed, _SIDES).select_seq(
         *(*_OF_FLOW, "id"),
@@ -233,6 +236,12 @@ def _look_ups(events: pl.DataFrame) -> pl.DataFrame:
 def _rdata(answers: pl.Series) -> pl.Series:
     pairs = answers.str.extract_all(r'"rdata": ?"[^"]*').list.join(",")
     return pairs.str.replace_all('"rdata": ?"', "")
+
+
+def _with_short_ipv6(answers: pl.Series) -> pl.Series:
+    """An answer names a later flow's address only if the two are spelled alike."""
+    full = answers.str.extract_all(_FULL_IPV6).explode().drop_nulls().unique()
+    return answers.str.replace_many(full.to_list(), shorten_ipv6(full).to_list()) if len(full) else answers
 
 
 def _handshakes(events: pl.DataFrame) -> pl.DataFrame:
