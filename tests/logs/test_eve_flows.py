@@ -143,6 +143,27 @@ def test_a_request_counts_once_and_keeps_no_secrets():
     ]
 
 
+def test_http_2_gives_its_requests_and_not_its_settings():
+    def listed(headers):
+        return [{"name": name, "value": value} for name, value in headers.items()]
+
+    request = {"url": "/a", "http_method": "GET", "status": 200} | {
+        "request_headers": listed({":path": "/a", ":authority": "A.example:81", "referer": "http://b/"}),
+        "response_headers": listed({"content-type": "text/html; charset=utf-8"}),
+    }
+    settings = {"version": "2", "http2": {"stream_id": 0}}
+    batch = parsed(*(event(0, "http", flow_id=7, http=http) for http in (settings, request)))
+    assert batch.details.http.rows() == [
+        (*OF_FLOW, "GET", "a.example", "/a", True, None, None, None, 200, "text/html")
+    ]
+
+
+def test_a_quic_handshake_is_the_clients_hello_with_or_without_a_name():
+    packets = [{"sni": "a.example"}, {"ja3": {"hash": "3"}}, {"ja3s": {"hash": "5"}}, {"version": "1"}]
+    ssl = parsed(*(event(0, "quic", flow_id=7, quic=quic) for quic in packets)).details.ssl
+    assert ssl.select("server_name", "ja3").rows() == [("a.example", None), (None, "3")]
+
+
 @pytest.mark.parametrize("capture", ["emotet", "lokibot", "trickbot"])
 def test_both_sensors_see_the_same_destinations_and_names(data, capture):
     folder = data / "all-logs" / capture

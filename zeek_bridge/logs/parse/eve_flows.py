@@ -38,6 +38,7 @@ _FIELDS: dict[str, dict[str, pl.DataType]] = {
     "http": {
         **dict.fromkeys(["hostname", "url", "http_method", "http_user_agent", "http_content_type"], TEXT),
         **{"http_refer": TEXT, "status": pl.UInt16(), "length": pl.Int64()},
+        **dict.fromkeys(["request_headers", "response_headers"], VERBATIM),
     },
 }
 _FLOW, _DNS, _HANDSHAKE, _HTTP = ("flow",), ("dns",), ("tls", "quic"), ("http",)  # Types of event.
@@ -92,7 +93,9 @@ class EveFlowParser:
             return flows, usable, conform(look_ups, self._sensor, kinds.DNS)
 
         def other_details() -> list[pl.DataFrame]:
-            is_handshake = (_TYPE == "tls") | pl.col("sni").is_not_null()
+            is_handshake = (_TYPE == "tls") | pl.coalesce(
+                "sni", "ja3", "ja4"
+            ).is_not_null()  # Only a client's.
             handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter(is_handshake))
             certificates = handshakes.drop_nulls("certificate").unique("certificate", maintain_order=True)
             rows = {kinds.SSL: handshakes, kinds.HTTP: _requests(of_types(_HTTP)), kinds.X509: certificates}
@@ -272,6 +275,15 @@ def _as_zeek_spells(names: pl.Series) -> pl.Series:
 
 def _requests(events: pl.DataFrame) -> pl.DataFrame:
     """Zeek decodes a URI. Its values go first, since a decoded one could pass for the name of another."""
+
+    def header(side: str, name: str) -> pl.Expr:
+        """Of HTTP/2, these show only in the lists of all headers."""
+        return pl.col(f"{side}_headers").str.extract(rf'"name": ?"{name}", ?"value": ?"([^"]+)"')
+
+    # HTTP/2's settings and other frames of the connection are events too.
+    events = events.filter(
+        pl.col("url").is_not_null() | pl.col("http_method").is_not_null() | (pl.col("status") > 0)
+    )
     uris = without_values(events["url"])
     uris = mended(
         uris, uris.str.contains("%", literal=True), lambda some: some.str.replace_many(_PERCENT_CODES)
@@ -279,10 +291,12 @@ def _requests(events: pl.DataFrame) -> pl.DataFrame:
     return events.select_seq(
         *(*_OF_FLOW, "status"),
         method="http_method",
-        host="hostname",
+        host=pl.coalesce("hostname", header("request", ":authority")),
         uri=uris,
-        referrer="http_refer",
+        referrer=pl.coalesce("http_refer", header("request", "referer")),
         user_agent="http_user_agent",
         response_bytes="length",
-        response_type="http_content_type",
+        response_type=pl.coalesce(
+            "http_content_type", header("response", "content-type").str.replace(";.*", "")
+        ),
     )
