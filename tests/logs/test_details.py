@@ -160,8 +160,9 @@ def test_intel_hits_are_alerts_unless_only_we_listed_them(form):
 
 
 @both_formats
-def test_the_quic_log_passes_for_no_other(tmp_path, caplog, form):
-    quic = dict(list(flow().items())[:6]) | {"client_initial_dcid": "a", "server_name": "b", "history": "IS"}
+@pytest.mark.parametrize("seen", [{"client_initial_dcid": "a", "server_name": "b"}, {"server_scid": "a"}])
+def test_the_quic_log_passes_for_no_other(tmp_path, caplog, form, seen):
+    quic = dict(list(flow().items())[:6]) | seen | {"history": "IS"}
     append(tmp_path / "quic.log", FORMS[form]("quic", quic))
     append(tmp_path / "conn.log", tsv(1))
     assert (counts(Reader(tmp_path, follow=False)), caplog.text) == ({"conn": 1}, "")

@@ -14,7 +14,8 @@ ENDPOINTS = {name: (f"id.{name}",) for name in ("orig_h", "orig_p", "resp_h", "r
 _PACKET = dict(zip(("src_ip", "src_port", "dest_ip", "dest_port"), ENDPOINTS.values(), strict=True))
 LOOKALIKE_LOGS = ("conn_long", "open_conn", "open_http", "open_ssl")  # Previews of flows that are still open.
 
-_OF_QUIC = "client_initial_dcid"  # The quic log has a history and a server name too.
+# The quic log has a history and a server name too. A row may have only one side's id.
+_OF_QUIC = ("client_initial_dcid", "server_scid")
 
 TEXT, LIST = pl.String(), pl.List(pl.String)
 
@@ -66,8 +67,8 @@ CONN = LogKind(
     readers.conn,
     telltales=("conn_state", "history", "orig_pkts", "orig_bytes"),
     renamed={**ENDPOINTS, "vlan": ("vlan", "id.ctx.vlan")},
-    read_as={"proto": TEXT, "ip_proto": pl.UInt8(), _OF_QUIC: TEXT},
-    foreign=(_OF_QUIC,),
+    read_as={"proto": TEXT, "ip_proto": pl.UInt8(), **dict.fromkeys(_OF_QUIC, TEXT)},
+    foreign=_OF_QUIC,
 )
 DNS = LogKind(
     "dns",
@@ -83,8 +84,8 @@ SSL = LogKind(
     readers.ssl,
     telltales=("resumed", "server_name", "curve"),
     renamed={**ENDPOINTS, "certificate": ("cert_chain_fps", "cert_chain_fuids")},
-    read_as={"certificate": LIST, _OF_QUIC: TEXT},
-    foreign=(_OF_QUIC,),
+    read_as={"certificate": LIST, **dict.fromkeys(_OF_QUIC, TEXT)},
+    foreign=_OF_QUIC,
 )
 HTTP = LogKind(
     "http",
