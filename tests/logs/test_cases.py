@@ -121,6 +121,22 @@ def test_corelights_alerts(tmp_path, write):
     assert read(conn_logs, tmp_path).alerts.is_empty()
 
 
+@pytest.mark.parametrize(
+    ("fields", "proto"),
+    [
+        ({"id.resp_p": 53}, 17),
+        ({"id.resp_p": 53, "service": "tls"}, 6),
+        ({"service": "tftp"}, 17),
+        ({"proto": "UDP"}, 17),
+        ({"icmp_type": 8}, 1),
+        ({"icmp_type": 128, "id.orig_h": "2001:db8::1"}, 58),
+    ],
+)
+def test_the_protocol_of_a_corelight_alert(tmp_path, fields, proto):
+    log = append(tmp_path / "a.log", line(dict(list(FLOW.items())[:6]) | {"alert.signature_id": 7} | fields))
+    assert read(eve_logs, log).alerts["proto"].to_list() == [proto]
+
+
 def as_tar(text):
     bundle, member = io.BytesIO(), tarfile.TarInfo("conn.log")
     member.size = len(text)

@@ -159,6 +159,23 @@ def test_intel_hits_are_alerts_unless_only_we_listed_them(form):
     assert {"source=a", "indicator=a.example/b?c=", "where=HTTP::IN_URL"} < set(first["metadata"])
 
 
+@pytest.mark.parametrize(
+    ("where", "proto", "together", "apart"),
+    [
+        ("SSL::IN_SERVER_NAME", "udp", [17], [6, 17]),
+        ("DNS::IN_REQUEST", "tcp", [6], [17, 6]),
+        ("SSL::IN_SERVER_NAME", "tcp", [6], [6]),
+    ],
+)
+def test_an_intel_hit_takes_the_protocol_of_its_flow(where, proto, together, apart):
+    seen, own = line(hit(["a"], **{"seen.where": where})), line(flow(proto=proto))
+    other = line(flow(proto=proto, resp_h="192.0.2.8"))
+    assert ConnParser().parse(seen, own).alerts["proto"].to_list() == together
+    parser = ConnParser()
+    alerts = FlowBatch.concat([parser.parse(block) for block in (seen, other, own, own)]).alerts
+    assert (alerts["proto"].to_list(), alerts.schema) == (apart, ALERTS)
+
+
 @both_formats
 @pytest.mark.parametrize("seen", [{"client_initial_dcid": "a", "server_name": "b"}, {"server_scid": "a"}])
 def test_the_quic_log_passes_for_no_other(tmp_path, caplog, form, seen):

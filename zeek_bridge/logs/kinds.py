@@ -140,7 +140,7 @@ CORELIGHT = LogKind(
         **_PACKET,
         **{key: (f"alert.{key}",) for key in ("signature_id", "signature", "category", "metadata")},
     },
-    read_as={"proto": TEXT, "service": TEXT},
+    read_as={"proto": TEXT, "service": TEXT, "icmp_type": pl.UInt8()},
     required=("ts", "signature_id"),
 )
 

@@ -18,13 +18,15 @@ from zeek_bridge.logs.parse.lines import joined, with_tabs
 from zeek_bridge.logs.parse.records import Layout, Records, Wanted, why_broken
 from zeek_bridge.logs.parse.table import Column, Table
 from zeek_bridge.logs.parse.tsv import Shape
-from zeek_bridge.logs.schema import Details, FlowBatch, stacked
+from zeek_bridge.logs.schema import ALERTS, Details, FlowBatch, stacked
 
 __all__ = ["ConnParser", "ZeekParser", "bare_records", "conform", "conform_details", "kind_of", "kinds_in"]
 
 _ALL = tuple(KINDS.values())
 _FEW_PARTS = 4
 _PEEK_BYTES = 4096
+_MAX_OPEN_HITS = 10_000
+_ENDS = {"src_ip": "orig_h", "src_port": "orig_p", "dest_ip": "resp_h", "dest_port": "resp_p"}
 _SCOPE_SEPARATOR = re.compile(rb'"(?:id|certificate)([!#-/:-@^_|~]{1,3})(?:orig_h|subject)"')
 
 
@@ -34,13 +36,29 @@ class ConnParser:
     def __init__(self, sensor: str = "") -> None:
         self._skipped = Skipped()
         self._zeek = ZeekParser(_ALL, sensor, self._skipped)
+        self._open_hits = ALERTS.to_frame()  # Those whose flows have yet to be logged.
 
     def parse(self, *blocks: bytes) -> FlowBatch:
         """Several blocks make one batch, at the cost of one."""
         rows = self._zeek.parse(blocks)
         flows, hits = rows.pop(CONN.name), rows.pop(INTEL.name).drop_nulls("signature_id")
         bad_lines, cause = self._skipped.take()
+        hits = self._with_protocols(hits, flows) if len(hits) or len(self._open_hits) else hits
         return FlowBatch(flows, Details(**rows), hits, bad_lines=bad_lines, bad_because=cause)
+
+    def _with_protocols(self, new: pl.DataFrame, flows: pl.DataFrame) -> pl.DataFrame:
+        """A hit's protocol is a guess until its flow shows. If it went out wrong, it goes out again."""
+        hits, actual = stacked([self._open_hits, new]), pl.col("actual")
+        ends = flows.select_seq(**_ENDS, actual="proto").filter(
+            pl.col("src_port").is_in(hits["src_port"].implode())
+        )
+        hits = hits.join(ends.unique(list(_ENDS)), list(_ENDS), "left", maintain_order="left")
+        is_due = (pl.int_range(pl.len()) >= len(self._open_hits)) | (actual != pl.col("proto"))
+        waiting = hits.filter(actual.is_null()).drop("actual").drop_nulls("src_ip").tail(_MAX_OPEN_HITS)
+        self._open_hits = waiting.with_columns_seq(
+            pl.col(pl.String) + ""
+        )  # Copies, so that the block is freed.
+        return hits.filter(is_due).with_columns_seq(proto=actual.fill_null(pl.col("proto"))).drop("actual")
 
 
 class ZeekParser:

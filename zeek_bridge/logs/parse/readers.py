@@ -26,6 +26,12 @@ _PROTOCOL = pl.coalesce(
     pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
 )
 
+_TRANSPORTS = {
+    **dict.fromkeys(["tcp", "http", "http2", "tls", "ssh", "smtp", "ftp", "smb"], TCP),
+    **dict.fromkeys(["udp", "quic", "dhcp", "ntp", "snmp", "tftp", "ike", "bittorrent-dht"], UDP),
+}
+_UDP_PORTS = [53, 67, 68, 69, 123, 137, 138, 161, 162, 500, 1900, 4500, 5353, 5355]
+
 _SCHEME = r"[A-Za-z][\w+.-]*://"
 _NOT_A_PARAMETER = r"(^|&)(?:[^=&]+(?:&[^=&]+)*(&|$)|[^=&]{41,}=)"
 
@@ -95,16 +101,25 @@ def intel(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def corelight(rows: pl.DataFrame) -> pl.DataFrame:
-    """The log may name no protocol. Then the usual services over UDP count as that, and the rest as TCP."""
-    is_udp = pl.col("dest_port").is_in([53, 67, 69, 123, 137, 161, 1900, 5353]) | (
-        pl.col("service") == "quic"
+    """The log may name no protocol. Then the service decides if it can, and otherwise the port."""
+    proto = (
+        pl.when(pl.col("icmp_type").is_not_null())
+        .then(pl.when(pl.col("src_ip").str.contains(":", literal=True)).then(ICMP6).otherwise(ICMP))
+        .otherwise(
+            pl.coalesce(
+                *(
+                    pl.col(name).str.to_lowercase().replace_strict(_TRANSPORTS, default=None)
+                    for name in ("proto", "service")
+                ),
+                pl.when(pl.col("dest_port").is_in(_UDP_PORTS)).then(UDP).otherwise(TCP),
+            )
+        )
     )
-    is_udp = pl.coalesce(pl.col("proto").str.to_lowercase() == "udp", is_udp)
     pairs = pl.col("metadata").str.head(8 * MAX_TEXT_BYTES).str.replace_all("(^|,)([^:,]*):", "$1$2=")
     return rows.with_columns(
         pl.col("signature", "category").fill_null(""),
         pairs.str.split(",").fill_null([]),
-        proto=pl.when(is_udp).then(UDP).otherwise(TCP).cast(pl.UInt8),
+        proto=proto.cast(pl.UInt8),
     )
 
 
