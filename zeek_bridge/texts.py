@@ -21,6 +21,11 @@ class Views(NamedTuple):
     sizes: NDArray[np.int64]
 
 
+def copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """With texts of their own. A view of one text keeps those of its whole batch in memory."""
+    return rows.with_columns_seq(pl.col(pl.String) + "")
+
+
 def views_of(texts: pl.Series) -> tuple[Views, Any]:
     """Of at least one text. That of a null is arbitrary."""
     [array] = na.c_array_stream(texts.cast(pl.String).rechunk())

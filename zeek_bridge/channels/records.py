@@ -16,6 +16,7 @@ from zeek_bridge.features.keys import Keys, mix, repeats, text_keys
 from zeek_bridge.features.observer import rows_of
 from zeek_bridge.kernels import njit
 from zeek_bridge.logs.schema import X509, Details
+from zeek_bridge.texts import copied
 from zeek_bridge.threads import side_by_side
 
 LOOKUP, ANSWER, HANDSHAKE, REQUEST = range(4)
@@ -72,7 +73,7 @@ class RecordMaker:
         if len(details.x509):
             known = pl.concat([self.certificates, details.x509[self.certificates.columns]])
             latest = known.filter(pl.col("certificate").is_last_distinct()).tail(MAX_CERTIFICATES)
-            self.certificates = latest.with_columns_seq(pl.col(pl.String) + "")
+            self.certificates = copied(latest)
         dns, ssl, http = details.dns, details.ssl, details.http
         owners, addresses = _answers(dns)
         ends = np.cumsum([len(earlier.order), len(dns), len(owners), len(ssl), len(http)])

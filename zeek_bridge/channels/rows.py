@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.state import State
+from zeek_bridge.texts import copied
 
 LATEST_ROWS = 20_000  # Stay whether or not a channel refers to them yet.
 MAX_PARTS = 64
@@ -26,8 +27,7 @@ class Rows:
         numbers = np.arange(self.next_number, self.next_number + len(rows))
         self.next_number += len(rows)
         if len(rows):
-            # A view of one text would keep its whole batch in memory.
-            self._parts.append(rows.with_columns_seq(pl.col(pl.String) + ""))
+            self._parts.append(copied(rows))
             self._numbers.append(numbers)
         if len(self._parts) > MAX_PARTS:
             self._merge(MAX_PARTS // 2)
@@ -47,7 +47,7 @@ class Rows:
             wanted = np.concatenate([*in_use, np.arange(self.next_number - LATEST_ROWS, self.next_number)])
             numbers = np.concatenate(self._numbers)
             kept = np.isin(numbers, wanted)
-            rows = pl.concat(self._parts).filter(kept).with_columns_seq(pl.col(pl.String) + "")
+            rows = copied(pl.concat(self._parts).filter(kept))
             self._parts, self._numbers, self._trim_at = [rows.rechunk()], [numbers[kept]], 2 * len(rows)
 
     def saved(self) -> State:

@@ -37,7 +37,7 @@ class BatchFolder:
             return unpack(self._folder.read(name, MAX_BATCH_BYTES))
         except FileNotFoundError:
             return None
-        except (*bundles.DAMAGE, TypeError) as error:
+        except bundles.DAMAGE as error:
             log.error("%s in %s is damaged, and is skipped: %s", name, self._folder, error)
             self.damaged += 1
             return None

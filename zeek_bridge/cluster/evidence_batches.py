@@ -46,7 +46,7 @@ class EvidenceBatch:
         if {table: state[table].schema for table in _TABLES} != _TABLES:
             raise ValueError("its tables have the wrong columns")
         channels = channels_from_bytes(state.pop("channels", b"[]"))
-        return cls(Period(**state.pop("period")), **state, channels=channels)
+        return cls(plain.from_json(state.pop("period"), Period), **state, channels=channels)
 
 
 def channels_as_bytes(channels: list[Labelled]) -> bytes:

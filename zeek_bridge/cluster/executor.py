@@ -5,6 +5,7 @@ import logging
 import random
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -83,26 +84,29 @@ class Task:
         scorer, messages = kept.scorer, _without_repeats(in_order(messages), journal)
         # A journal's entries are all scored alike, so a change calls for a snapshot.
         is_journalled = not self._update(scorer) and journal.has_room(sum(map(len, messages["value"])))
-        version, entry = scorer.model.version if scorer.model else 0, []
+        version = scorer.model.version if scorer.model else 0
+        batches: Iterable[EveBatch | FlowBatch] = _parsed(messages, kept.eve, ConnParser(sensor))
 
-        for is_eve, parser in ((True, kept.eve), (False, ConnParser(sensor))):
-            for batch in _parsed(parser, messages["value"][messages["is_eve"] == is_eve]):
-                entry += [batch] * is_journalled
+        # Shared storage takes longer to confirm a file than its flows take to score, so both go on at once.
+        with ThreadPoolExecutor(1, "store") as writer:
+            if is_journalled:
+                storing = writer.submit(store.append, journal, batches := list(batches))
+            for batch in batches:
                 for flows, scores in scorer.score(batch):
                     if self.verdicts_topic:
                         parts = verdict_rows(flows, scores, version).iter_slices(VERDICTS_PER_MESSAGE)
                         yield self.verdicts_topic, [part.write_csv().encode() for part in parts]
-
-        evidence = scorer.take_evidence()
-        incidents = scorer.take_incidents(only_if_due=is_journalled and not evidence)
-        # First, so that whoever gets an event can have its incident explained.
-        self._send(journal, filter(None, [evidence, incidents]))
+            evidence = scorer.take_evidence()
+            incidents = scorer.take_incidents(only_if_due=is_journalled and not evidence)
+            if is_journalled:
+                journal.gave_evidence.append(bool(evidence))
+            else:
+                storing = writer.submit(store.snapshot, journal, scorer)
+            # First, so that whoever gets an event can have its incident explained.
+            self._send(journal, filter(None, [evidence, incidents]))
+            storing.result()
         if incidents and (reports := incidents.news.outgoing):
             yield self.incidents_topic, [json.dumps(as_event(report)).encode() for report in reports]
-        if is_journalled:
-            store.append(journal, entry, gave_evidence=bool(evidence))
-        else:
-            store.snapshot(journal, scorer)
         journal.token = secrets.token_hex(8)
         if len(_kept) >= MAX_KEPT_SCORERS:  # Sensors come in turns, so the oldest is the next one wanted.
             del _kept[random.choice(list(_kept))]
@@ -164,8 +168,9 @@ def _without_repeats(messages: pd.DataFrame, journal: Journal) -> pd.DataFrame:
 
 
 def _parsed(
-    parser: ConnParser | EveParser | EveFlowParser, values: pd.Series
+    messages: pd.DataFrame, eve: EveParser | EveFlowParser, zeek: ConnParser
 ) -> Iterator[EveBatch | FlowBatch]:
-    if len(values):
-        for _, part in values.groupby(values.map(len).cumsum() // PARSED_BYTES):
-            yield parser.parse(*as_blocks(part))
+    for is_eve, parser in ((True, eve), (False, zeek)):
+        if len(values := messages["value"][messages["is_eve"] == is_eve]):
+            for _, part in values.groupby(values.map(len).cumsum() // PARSED_BYTES):
+                yield parser.parse(*as_blocks(part))

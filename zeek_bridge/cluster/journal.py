@@ -39,7 +39,8 @@ class Journal:
     model_version: int = 0  # That scored the entries.
     spent_bytes: int = 0  # What the entries have cost, in writing, rewriting and replaying.
     ids: dict[str, list[str]] = field(default_factory=dict)  # Of the latest messages, by kind of topic.
-    entries: list[bytes | str] = field(default_factory=list)  # For each batch, a bundle or its file's name.
+    entries: list[bytes | str] = field(default_factory=list)  # For each batch, a bundle or its file's name,
+    gave_evidence: list[bool] = field(default_factory=list)  # and whether evidence was taken after it.
     # These two hold what shared storage did not take.
     inline: State | None = None  # In place of the snapshot.
     unsent: list[tuple[str, str, bytes]] = field(default_factory=list)  # Folder, name and content.
@@ -70,18 +71,18 @@ class SensorStore:
         """Into a new scorer that has the journal's model."""
         if journal.inline or journal.snapshot:
             scorer.restore(journal.inline or self._read(journal.snapshot)[0])
-        for entry in journal.entries:
+        for entry, gave_evidence in zip(journal.entries, journal.gave_evidence, strict=True):
             state, size = self._read(entry)
             for batch in _listed(state["batches"]):
                 deque(scorer.score(_as_batch(batch)), 0)
-            if state["gave_evidence"]:
+            if gave_evidence:
                 scorer.take_evidence()
-            scorer.take_incidents(only_if_due=not state["gave_evidence"])
+            scorer.take_incidents(only_if_due=not gave_evidence)
             journal.spent_bytes += REPLAY_COST * size
 
-    def append(self, journal: Journal, batches: Batches, *, gave_evidence: bool) -> None:
+    def append(self, journal: Journal, batches: Batches) -> None:
         """Parsed records are smaller than their messages, and hold no passwords."""
-        bundle = bundles.pack({"batches": _numbered(map(_as_state, batches)), "gave_evidence": gave_evidence})
+        bundle = bundles.pack({"batches": _numbered(map(_as_state, batches))})
         name = self._write(_number(journal), bundle) if len(bundle) > MAX_INLINE_BYTES else None
         journal.entries.append(name or bundle)
         journal.spent_bytes += sum(map(len, journal.entries)) + (len(bundle) if name else 0)
@@ -89,7 +90,7 @@ class SensorStore:
     def snapshot(self, journal: Journal, scorer: Scorer) -> None:
         """Empties the journal. The files that it named stay, since Spark may run this batch again."""
         state, earlier = scorer.saved(), _number(journal)
-        journal.entries, journal.spent_bytes, journal.inline = [], 0, state
+        journal.entries, journal.gave_evidence, journal.spent_bytes, journal.inline = [], [], 0, state
         journal.model_version = scorer.model.version if scorer.model else 0
         if name := self._write(earlier + 1, bundle := bundles.pack(state)):
             journal.snapshot, journal.snapshot_bytes, journal.inline = name, len(bundle), None

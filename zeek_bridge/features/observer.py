@@ -16,6 +16,7 @@ from zeek_bridge.features.flow import FlowArrays, TextFlags, fill_numbers, flow_
 from zeek_bridge.features.keys import Keys, connection_keys, connections_of, text_key, text_keys
 from zeek_bridge.features.table import FEATURES, FLOW_WIDTH, INDEX, RECORD, Codes
 from zeek_bridge.logs.schema import FLOWS, extended
+from zeek_bridge.texts import copied
 
 MAX_SENSORS = 64  # Beyond this, the sensor that has been silent longest is forgotten.
 
@@ -29,7 +30,6 @@ OBSERVED = extended(
     rank=pl.UInt32,
 )
 _EXTRAS = [(name, dtype) for name, dtype in OBSERVED.items() if name not in FLOWS]
-_OWN_TEXTS = pl.col(pl.String) + ""  # A copy, for a view of one text keeps its whole batch's in memory.
 
 Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 
@@ -59,7 +59,7 @@ class Observations:
     def __add__(self, later: Self) -> Self:
         arrays = (field.name for field in fields(self)[1:])
         return type(self)(
-            pl.concat([self.flows, later.flows], rechunk=True).with_columns_seq(_OWN_TEXTS),
+            copied(pl.concat([self.flows, later.flows], rechunk=True)),
             *(np.concatenate([getattr(self, name), getattr(later, name)]) for name in arrays),
         )
 
@@ -86,7 +86,7 @@ class Observations:
 
     def take(self, rows: NDArray[np.integer]) -> pl.DataFrame:
         """A copy of the chosen rows, as OBSERVED."""
-        return self._observed(rows_of(self.flows, rows).with_columns_seq(_OWN_TEXTS), rows)
+        return self._observed(copied(rows_of(self.flows, rows)), rows)
 
     def _observed(self, flows: pl.DataFrame, rows: NDArray[np.integer] | slice) -> pl.DataFrame:
         return flows.hstack([pl.Series(name, getattr(self, name)[rows], dtype) for name, dtype in _EXTRAS])

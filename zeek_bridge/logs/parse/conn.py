@@ -19,6 +19,7 @@ from zeek_bridge.logs.parse.records import Layout, Records, Wanted, why_broken
 from zeek_bridge.logs.parse.table import Column, Table
 from zeek_bridge.logs.parse.tsv import Shape
 from zeek_bridge.logs.schema import ALERTS, Details, FlowBatch, stacked
+from zeek_bridge.texts import copied
 
 __all__ = ["ConnParser", "ZeekParser", "bare_records", "conform", "conform_details", "kind_of", "kinds_in"]
 
@@ -55,9 +56,7 @@ class ConnParser:
         hits = hits.join(ends.unique(list(_ENDS)), list(_ENDS), "left", maintain_order="left")
         is_due = (pl.int_range(pl.len()) >= len(self._open_hits)) | (actual != pl.col("proto"))
         waiting = hits.filter(actual.is_null()).drop("actual").drop_nulls("src_ip").tail(_MAX_OPEN_HITS)
-        self._open_hits = waiting.with_columns_seq(
-            pl.col(pl.String) + ""
-        )  # Copies, so that the block is freed.
+        self._open_hits = copied(waiting)
         return hits.filter(is_due).with_columns_seq(proto=actual.fill_null(pl.col("proto"))).drop("actual")
 
 

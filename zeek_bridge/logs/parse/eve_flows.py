@@ -93,10 +93,8 @@ class EveFlowParser:
             return flows, usable, conform(look_ups, self._sensor, kinds.DNS)
 
         def other_details() -> list[pl.DataFrame]:
-            is_handshake = (_TYPE == "tls") | pl.coalesce(
-                "sni", "ja3", "ja4"
-            ).is_not_null()  # Only a client's.
-            handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter(is_handshake))
+            is_clients = pl.coalesce("sni", "ja3", "ja4").is_not_null()
+            handshakes = _handshakes(of_types(_HANDSHAKE, "event_type").filter((_TYPE == "tls") | is_clients))
             certificates = handshakes.drop_nulls("certificate").unique("certificate", maintain_order=True)
             rows = {kinds.SSL: handshakes, kinds.HTTP: _requests(of_types(_HTTP)), kinds.X509: certificates}
             return [conform(frame, self._sensor, kind) for kind, frame in rows.items()]

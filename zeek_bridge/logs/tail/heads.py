@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 from math import sqrt
+from statistics import median
 
 from zeek_bridge.logs.parse.header import Header
 from zeek_bridge.logs.parse.lines import INDENTED_JSON
@@ -71,7 +72,7 @@ def read_head(content: Content, *, finished: bool, thorough: bool) -> tuple[byte
         b"\n" + indented[1] + b"{" if indented else b"\n",
         b"%s %d" % (uid[0], times[0]) if uid and times else b"",
         has_returns,
-        _lean(times) > _DOUBTFUL_LEAN and _lean(_early_times(content)) >= _BACKWARD_LEAN,
+        _lean(times) > _DOUBTFUL_LEAN and _runs_backwards(_early_times(content)),
     )
     return text, head
 
@@ -80,6 +81,12 @@ def _lean(times: list[float]) -> float:
     """Steps back less steps forward, scaled as chance grows. Even a sensor's own log has many of each."""
     steps = [1 if later < earlier else -1 for earlier, later in pairwise(times) if later != earlier]
     return sum(steps) / sqrt(len(steps) or 1)
+
+
+def _runs_backwards(times: list[float]) -> bool:
+    """A sensor's log may step back often, as when connections close in reverse, but its trend is forward."""
+    half = len(times) // 2
+    return _lean(times) >= _BACKWARD_LEAN and median(times[half:]) < median(times[:half])
 
 
 def _early_times(content: Content) -> list[float]:
