@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from zeek_bridge.channels.following import UNJOINED
-from zeek_bridge.channels.watch import with_channels
+from zeek_bridge.channels.verdicts import with_channels
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED, Scores
 
 

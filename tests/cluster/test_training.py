@@ -27,6 +27,7 @@ from zeek_bridge.evaluation import traffic
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.service.session import Session
 from zeek_bridge.settings import Settings
+from zeek_bridge.store.folder import StateFolder
 
 
 def batches_of(chunks, folder, size):
@@ -172,10 +173,13 @@ def test_analysts_can_list_explain_label_and_allow_a_scorers_incidents(site, bat
     shutil.copytree(site.folder / "learned", tmp_path / "state")
     job = Job(tmp_path)
     trained(tmp_path)
+    with StateFolder(tmp_path / "state") as folder, folder.transaction() as db:
+        db.execute("DELETE FROM leads")
     job.run(batches[:4])
     trained(tmp_path)
     listed = json.dumps(printed(capsys, "incidents", "--since", "2000-01-01", *state))
     assert job.events and all(id in listed for id in ids(job.events))
+    assert printed(capsys, "review", *state)
 
     unsteered = Job(tmp_path / "unsteered", Registry(str(tmp_path)).current()).run(batches).events
     later = unsteered[len(job.events) :]

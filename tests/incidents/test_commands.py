@@ -16,6 +16,7 @@ from zeek_bridge.errors import UserError
 from zeek_bridge.evaluation.traffic import write_logs
 from zeek_bridge.store.folder import StateFolder
 from zeek_bridge.store.incidents import confirmed_incidents
+from zeek_bridge.triage.explain import explain
 
 
 @pytest.fixture(scope="module")
@@ -247,3 +248,16 @@ def test_the_exposed_scenario_sends_at_most_three_events_a_day(data, tmp_path, r
     days = [event["timestamp"][:10] for event in incidents_in(tmp_path / "state")]
     print(f"events on {days}, for {len(told('incidents', '--limit', 0))} incidents")
     assert 0 < max(map(days.count, days)) <= 3 and len(told("incidents", "--limit", 0)) > 100
+
+
+def test_a_period_may_be_given_as_an_age(state, run):
+    def listed(*period):
+        return json.loads(run("incidents", "--json", *period).stdout)
+
+    assert listed("--since", "24h") == [] != listed("--until", "2 days") == listed()
+
+
+def test_a_flow_of_a_dismissed_channel_is_explained_with_its_label(desk):
+    desk.find(found := finding(0, name="www.a.example"))
+    desk.label("normal", desk.incidents()[0]["id"])
+    assert explain(desk.folder, found.channel.flow["uid"])["label"] == "normal"

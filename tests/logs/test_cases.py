@@ -229,6 +229,11 @@ def test_a_log_that_only_begins_backwards_is_read(tmp_path):
     assert len(read(conn_logs, log).flows) == 399
 
 
+def test_a_log_whose_connections_close_in_reverse_is_read(tmp_path):
+    numbers = [first + late for first in range(1, 400, 6) for late in range(5, -1, -1)]
+    assert len(read(conn_logs, append(tmp_path / "conn.log", tsv(*numbers))).flows) == len(numbers)
+
+
 def test_a_stream_that_runs_newest_first_is_refused(tmp_path, monkeypatch):
     with append(tmp_path / "eve.json", alerts(*range(20, 0, -1))).open() as piped:
         monkeypatch.setattr("sys.stdin", piped)

@@ -110,3 +110,10 @@ def test_hits_in_an_archived_intel_log_are_labels(tmp_path, drawn, archives, nam
     hits.write_ndjson(archives / "intel.log")
     [attack] = command("rescan", "--zeek", archives)["attacks"]
     assert (attack["orig_h"], attack["names"]) == (FIRST, [name]) and "a feed" in attack["signature"]
+
+
+def test_alerts_that_name_no_sensor_match_the_flows_of_a_named_one(tmp_path, drawn, archives, command):
+    append_eve(tmp_path / "new.json", drawn.alerts)
+    report = command("rescan", "--eve", tmp_path / "new.json", "--zeek", f"{archives}?sensor=north")
+    assert report["alerts_unmatched"] == 0
+    assert {each.sensor for each in stored(tmp_path)} >= {"north"}

@@ -134,7 +134,7 @@ def test_a_waiting_alert_between_known_hosts_gets_its_new_key():
         {"sensor": "b", "resp_h": "192.0.2.99"},
     )
     old = format_1_keys(still_open)
-    new = connections_of(still_open, "orig_h", "orig_p", "resp_h", "resp_p")
+    new = connections_of(still_open)
     assert rekeyed(pl.DataFrame({"connection": old}), [known]).rows() == [
         (new[0], "b"),
         (new[1], "a"),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,19 @@ _EVE_HTTP = {
 }
 
 Row = dict[str, Any]
+
+
+class Labelled(NamedTuple):
+    channel: Channel
+    signature_id: int
+    signature: str
+    is_alerted: bool  # Or else it is an odd channel that began near an alert on its host.
+    is_credible: bool = True  # Or else it is part of the site's routine, and the rule may have strayed.
+    alerted_at: float = 0.0
+
+    def lesson(self) -> Lesson:
+        lesson = lesson_of(self.channel, self.signature_id, self.signature)
+        return replace(lesson, seen_at=max(lesson.seen_at, self.alerted_at))
 
 
 def channel_of(note: np.void, rows: Mapping[str, Rows]) -> Channel | None:

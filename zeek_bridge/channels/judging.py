@@ -1,5 +1,7 @@
 """The kernel that judges a channel: by its signs, its likeness to lessons, and its host's other channels."""
 
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +24,11 @@ from zeek_bridge.channels.memory import (
     send_for,
 )
 from zeek_bridge.channels.parameters import Parameters
-from zeek_bridge.channels.signs import BIT, HABITS
-from zeek_bridge.channels.traits import AGENT, EXCHANGE, INTERVAL, KINDS, PORT, SUFFIX
+from zeek_bridge.channels.signs import BIT, HABITS, SIGNS, WEIGHTS
+from zeek_bridge.channels.traits import AGENT, EXCHANGE, INTERVAL, KINDS, PORT, SPECIFICITY, SUFFIX
 from zeek_bridge.features.keys import Keys, mix
 from zeek_bridge.instructions import lowest_bit
+from zeek_bridge.model.lessons import Lessons
 from zeek_bridge.model.verdicts import ATTACK, NORMAL, REJECTED
 
 PRIOR_CHANNELS = 500.0  # Until a site has had about this many, no sign is known to be common.
@@ -69,6 +72,29 @@ class Judge(NamedTuple):
     owners: NDArray[np.int64]  # and the lesson of each.
     chance: float  # The likeness that the best of so many lessons has by luck.
     shift: float  # Of the threshold, by the site's sensitivity.
+
+
+@lru_cache(maxsize=4)
+def as_judge(lessons: Lessons, parameters: Parameters, sensitivity: float) -> Judge:
+    """The latest lessons come first in the index, since only a few for each trait are compared."""
+    keys = [[lesson.keys.get(kind, 0) for kind in KINDS] for lesson in lessons.examples]
+    traits = np.array(keys, np.uint64).reshape(-1, len(KINDS))
+    places = np.flatnonzero(traits)[::-1]
+    places = places[np.argsort(traits.flat[places], kind="stable")]
+    learned = np.array([*(lessons.weights.get(sign.name, 0.0) for sign in SIGNS), lessons.intercept])
+    chance = parameters.chance_per_doubling * math.log2(max(len(keys) / parameters.few_lessons, 1))
+    shift = (0.5 - sensitivity) * parameters.sensitivity_span
+    return Judge(
+        parameters,
+        WEIGHTS,
+        learned,
+        SPECIFICITY,
+        traits,
+        traits.flat[places],
+        places // len(KINDS),
+        chance,
+        shift,
+    )
 
 
 class Notes(NamedTuple):

@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,22 +12,22 @@ from numpy.typing import NDArray
 
 from zeek_bridge import plain
 from zeek_bridge.channels import descriptions
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.channels.findings import Alert, Channel, Finding
 from zeek_bridge.channels.following import UNJOINED, Flows, Progress, follow
-from zeek_bridge.channels.judging import NOTE, Judge, Notes
+from zeek_bridge.channels.judging import NOTE, Notes, as_judge
 from zeek_bridge.channels.memory import Memory, take
 from zeek_bridge.channels.names import networks_of
 from zeek_bridge.channels.parameters import DEFAULTS, Parameters
 from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, Records
 from zeek_bridge.channels.rows import Rows
-from zeek_bridge.channels.signs import BIT, SIGNS, WEIGHTS
-from zeek_bridge.channels.traits import KINDS, SPECIFICITY
+from zeek_bridge.channels.signs import BIT
 from zeek_bridge.features import table
 from zeek_bridge.features.keys import maybe_among, number_distinct, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import Details
-from zeek_bridge.model.lessons import Lesson, Lessons
-from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
+from zeek_bridge.model.lessons import Lessons
+from zeek_bridge.model.verdicts import ATTACK
 from zeek_bridge.model.version import Model
 from zeek_bridge.state import State, restore_all, save_all
 
@@ -50,19 +50,6 @@ V = TypeVar("V")
 def _no_flows() -> Observations:
     """Not a constant, since making it starts polars' threads, after which a process cannot fork."""
     return Observations.of(OBSERVED.to_frame())
-
-
-class Labelled(NamedTuple):
-    channel: Channel
-    signature_id: int
-    signature: str
-    is_alerted: bool  # Or else it is an odd channel that began near an alert on its host.
-    is_credible: bool = True  # Or else it is part of the site's routine, and the rule may have strayed.
-    alerted_at: float = 0.0
-
-    def lesson(self) -> Lesson:
-        lesson = descriptions.lesson_of(self.channel, self.signature_id, self.signature)
-        return replace(lesson, seen_at=max(lesson.seen_at, self.alerted_at))
 
 
 @dataclass
@@ -92,10 +79,10 @@ class ChannelWatch:
     def use(self, model: Model | None, sensitivity: float) -> None:
         """Judges with these from now on."""
         self._lessons, self._version = (model.lessons, model.version) if model else (_NO_LESSONS, 0)
-        self._judge = _as_judge(self._lessons, self._parameters, sensitivity)
+        self._judge = as_judge(self._lessons, self._parameters, sensitivity)
 
     def add_details(self, details: Details) -> None:
-        if not any(map(len, details.by_log().values())):
+        if not details:
             return
         self._ahead = self._maker.records(self._ahead, details, self._memory)
         if len(self._ahead.order) > MAX_AHEAD:
@@ -270,53 +257,11 @@ class ChannelWatch:
         )
 
 
-def with_channels(scores: Scores, of_channels: NDArray[np.uint8]) -> tuple[Scores, Scores]:
-    """The final scores, and those of the flows that are the flow model's alone to report.
-
-    A flow with a request or a handshake is an attack only if its channel is: by size and timing, it could be
-    browsing. It is normal only if both judges say so.
-    """
-    joined = of_channels != UNJOINED
-    if not joined.any():
-        return scores, scores
-    is_attack = of_channels == ATTACK
-    in_doubt = joined & ((of_channels == REJECTED) | (scores.verdicts == ATTACK))
-    alone = np.where(in_doubt, np.uint8(REJECTED), scores.verdicts)
-    verdicts, suspicion = (
-        np.where(is_attack, np.uint8(ATTACK), alone),
-        np.maximum(scores.suspicion, is_attack),
-    )
-    return Scores(verdicts, suspicion, scores.novel & ~is_attack), scores._replace(verdicts=alone)
-
-
 def _remember(latest: dict[K, V], key: K, value: V) -> None:
     latest.pop(key, None)
     latest[key] = value
     if len(latest) > MAX_REMEMBERED:
         del latest[next(iter(latest))]
-
-
-@lru_cache(maxsize=4)
-def _as_judge(lessons: Lessons, parameters: Parameters, sensitivity: float) -> Judge:
-    """The latest lessons come first in the index, since only a few for each trait are compared."""
-    keys = [[lesson.keys.get(kind, 0) for kind in KINDS] for lesson in lessons.examples]
-    traits = np.array(keys, np.uint64).reshape(-1, len(KINDS))
-    places = np.flatnonzero(traits)[::-1]
-    places = places[np.argsort(traits.flat[places], kind="stable")]
-    learned = np.array([*(lessons.weights.get(sign.name, 0.0) for sign in SIGNS), lessons.intercept])
-    chance = parameters.chance_per_doubling * math.log2(max(len(keys) / parameters.few_lessons, 1))
-    shift = (0.5 - sensitivity) * parameters.sensitivity_span
-    return Judge(
-        parameters,
-        WEIGHTS,
-        learned,
-        SPECIFICITY,
-        traits,
-        traits.flat[places],
-        places // len(KINDS),
-        chance,
-        shift,
-    )
 
 
 def _as_arrays(

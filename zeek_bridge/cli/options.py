@@ -22,7 +22,9 @@ Config = Annotated[
 ]
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Since = Annotated[str | None, Option(metavar="TIME", help="A UTC date or time, such as 2026-05-01T14:00.")]
+Since = Annotated[
+    str | None, Option(metavar="TIME", help="A UTC time, such as 2026-05-01T14:00, or an age, such as 24h.")
+]
 Until = Since
 
 
@@ -37,13 +39,19 @@ def settings_from(config: Path | None, *, needs: tuple[str, ...] = (), **options
 
 
 def moment(text: str | None) -> float | None:
-    """Epoch seconds of an ISO date or time, which is UTC unless it says otherwise."""
+    """Epoch seconds of an age, or of an ISO date or time, which is UTC unless it says otherwise."""
     from datetime import UTC, datetime
+
+    from zeek_bridge.settings import seconds
 
     if text is None:
         return None
     try:
+        if text[-1:].isalpha() and "-" not in text and not text.upper().endswith("Z"):
+            return datetime.now(UTC).timestamp() - seconds(text)
         parsed = datetime.fromisoformat(text)
     except ValueError as error:
-        raise UserError(f"{text!r} is not a date or time such as 2026-05-01 or 2026-05-01T14:00") from error
+        raise UserError(
+            f"{text!r} is not a date or time such as 2026-05-01T14:00, or an age such as 24h"
+        ) from error
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import polars as pl
 
 from zeek_bridge import plain
-from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.cluster import bundles
 from zeek_bridge.evidence.tables import HITS, SAMPLE
 from zeek_bridge.labels.matching import WAITING
@@ -37,7 +37,7 @@ class EvidenceBatch:
         """Its file's name and content. The name is the same when the flows are scored again."""
         identity = f"{self.period.sensor} {self.period.end} {self.counts.get('flows_read')}"
         name = f"{self.period.end:012.0f}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.zip"
-        records = {"period": asdict(self.period), "channels": channels_as_bytes(self.channels)}
+        records = {"period": asdict(self.period), "channels": plain.dumps(self.channels).encode()}
         return name, bundles.pack(vars(self) | records)
 
     @classmethod
@@ -45,16 +45,8 @@ class EvidenceBatch:
         state = bundles.unpack(bundle, _from_format_1)
         if {table: state[table].schema for table in _TABLES} != _TABLES:
             raise ValueError("its tables have the wrong columns")
-        channels = channels_from_bytes(state.pop("channels", b"[]"))
+        channels = plain.loads(state.pop("channels", b"[]"), list[Labelled])
         return cls(plain.from_json(state.pop("period"), Period), **state, channels=channels)
-
-
-def channels_as_bytes(channels: list[Labelled]) -> bytes:
-    return plain.dumps(channels).encode()
-
-
-def channels_from_bytes(data: bytes) -> list[Labelled]:
-    return plain.loads(data, list[Labelled])
 
 
 def _from_format_1(old: State) -> State:

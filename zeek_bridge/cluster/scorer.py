@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from zeek_bridge import plain
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.channels.findings import Finding
 from zeek_bridge.cluster import coverage as stored_coverage
-from zeek_bridge.cluster.evidence_batches import EvidenceBatch, channels_as_bytes, channels_from_bytes
+from zeek_bridge.cluster.evidence_batches import EvidenceBatch
 from zeek_bridge.cluster.incident_batches import NO_NEWS, IncidentBatch
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.features.observer import Describer, Observations
@@ -30,9 +32,8 @@ class Scorer:
         self.coverage = Coverage()
         self._tracker, self._describer = Tracker(settings.daily_budget), Describer()
         self._leads: list[Finding] = []
-        # These hold what has come since the last batch of evidence was taken.
-        self._counts, self._evidence, self._channels = Counter[str](), EvidenceBuffer(), NewEvidence()
-        self._traffic_s = 0.0  # Of the periods that have ended since then.
+        # These hold what has come since the last batch of evidence was taken: counts, flows, and the rest.
+        self._counts, self._evidence, self._rest = Counter[str](), EvidenceBuffer(), NewEvidence()
         shared = Shared(settings, policy, self._tracker, self._counts, on_leads=self._leads.extend)
         self._sensor = Sensor(sensor, shared)
 
@@ -43,14 +44,14 @@ class Scorer:
         """Take the incidents and the evidence first."""
         return save_all(self._parts()) | {
             "counts": dict(self._counts),
-            "channels": channels_as_bytes(self._channels.channels),
+            "channels": plain.dumps(self._rest.channels).encode(),
             "coverage": stored_coverage.as_bytes(self.coverage),
         }
 
     def restore(self, state: State) -> None:
         restore_all(self._parts(), state)
         self._counts.update(state["counts"])
-        self._channels.channels = channels_from_bytes(state.get("channels", b"[]"))
+        self._rest.channels = plain.loads(state.get("channels", b"[]"), list[Labelled])
         if "coverage" in state:
             self.cover(stored_coverage.from_bytes(state["coverage"]))
 
@@ -61,22 +62,9 @@ class Scorer:
 
     def score(self, batch: EveBatch | FlowBatch) -> Iterator[tuple[Observations, Scores]]:
         """Must be iterated to its end."""
-        sensor = self._sensor
-        self._counts.update(bad_lines=batch.bad_lines)
-        if len(batch.alerts) or len(batch.activity):
-            sensor.add_eve(EveBatch(batch.alerts, batch.activity))
-            self._collect()
-        if not isinstance(batch, FlowBatch):
-            return
-        sensor.add_details(batch.details)
-        for described in self._describer.describe(batch.flows):
-            for stretch in sensor.stretches(sensor.observe(described)):
-                if sensor.ends_period(stretch):
-                    sensor.match_late_alerts()
-                    self._traffic_s += sensor.close_period(stretch).traffic_s
-                scores = sensor.score(stretch, self.model)
-                self._collect()
-                yield stretch.flows, scores
+        described = self._describer.describe(batch.flows) if isinstance(batch, FlowBatch) else []
+        yield from self._sensor.take(batch, described, self.model)
+        self._collect()
 
     def take_incidents(self, *, only_if_due: bool = False) -> IncidentBatch | None:
         """What has changed since it was last taken. With `only_if_due`, it waits for a report to go out."""
@@ -90,20 +78,19 @@ class Scorer:
 
     def take_evidence(self) -> EvidenceBatch | None:
         """The evidence so far, if a period has ended since the last time."""
-        if not self._traffic_s:
+        if not self._rest.traffic_s:
             return None
-        period, kept = replace(self._sensor.so_far(), traffic_s=self._traffic_s), self._evidence.take()
+        period, kept = replace(self._sensor.so_far(), traffic_s=self._rest.traffic_s), self._evidence.take()
         tables = kept.sample, kept.hits, self._sensor.waiting_alerts()
-        batch = EvidenceBatch(
-            period, dict(self._counts), *tables, self._channels.channels, self._channels.ordinary
-        )
-        self._traffic_s, self._channels = 0.0, NewEvidence()
+        batch = EvidenceBatch(period, dict(self._counts), *tables, self._rest.channels, self._rest.ordinary)
+        self._rest = NewEvidence()
         self._counts.clear()
         return batch
 
     def _collect(self) -> None:
-        new, kept = self._sensor.take_evidence(), self._channels
+        new, kept = self._sensor.take_evidence(), self._rest
         new.add_to(self._evidence)
         kept.channels += new.channels
+        kept.traffic_s += new.traffic_s
         kept.ordinary = new.ordinary or kept.ordinary
         del kept.channels[:-MAX_CHANNELS], self._leads[:-MAX_CHANNELS]

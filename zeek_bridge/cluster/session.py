@@ -11,7 +11,6 @@ from typing import Self, TypeVar
 from zeek_bridge.cluster.extras import require
 from zeek_bridge.cluster.topics import Topic, read_properties
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import Observer
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
@@ -85,7 +84,7 @@ class LinkedSession(Session):
             else:
                 lane = Lane(opened("eve", settings.eve, eve_flow_logs, EveFlowParser), None)
             undo.pop_all()
-        return Feed([lane], Observer(), follow=follow)
+        return Feed([lane], follow=follow)
 
     def report(self) -> None:
         super().report()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from zeek_bridge.logs.tail.blocks import Block
 from zeek_bridge.logs.tail.catalogue import Catalogue
 from zeek_bridge.logs.tail.copies import Copy, Replaced
-from zeek_bridge.logs.tail.heads import BACKWARDS
 from zeek_bridge.logs.tail.recognition import Kind
 
 SAMPLE_BYTES = 32 << 20  # Of each kind of log.
@@ -41,8 +40,6 @@ def read_sample(kind: Kind, patterns: Sequence[str]) -> Sample:
                 sample.blocks.append(block)
                 sample.text_bytes += len(block.lines)
                 sample.is_cut = not is_whole or len(logs) == MAX_LOGS or sample.text_bytes >= SAMPLE_BYTES
-                if copy.head and copy.head.runs_backwards:
-                    sample.obstacles[copy.path] = BACKWARDS
     return sample
 
 

@@ -58,7 +58,7 @@ class PipelineRun:
         engine.add_eve(step.eve)
         for details in step.details:
             engine.add_details(details)
-            if self._frozen and any(map(len, details.by_log().values())):
+            if self._frozen and details:
                 settings = engine.settings
                 lone = self._frozen_channels or LoneSensor(settings.sensitivity, settings.local_nets)
                 lone.add_details(details)

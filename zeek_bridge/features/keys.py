@@ -17,6 +17,8 @@ from zeek_bridge.texts import INLINE_BYTES, VIEW_BYTES, Views, locate, views_of
 Keys = NDArray[np.uint64]
 Numbers = NDArray[np.int32]
 
+_ENDS_OF_FLOW = ("orig_h", "orig_p", "resp_h", "resp_p")
+
 
 def text_keys(texts: pl.Series) -> Keys:
     """A key for each text, and 0 for null."""
@@ -101,8 +103,9 @@ def connection_keys(
     return keys
 
 
-def connections_of(rows: pl.DataFrame, host_a: str, port_a: str, host_b: str, port_b: str) -> Keys:
-    """The connection keys of flows or alerts, given the names of their endpoint columns."""
+def connections_of(rows: pl.DataFrame, ends: tuple[str, str, str, str] = _ENDS_OF_FLOW) -> Keys:
+    """The connection keys of flows, or of other rows with the names of their endpoint columns."""
+    host_a, port_a, host_b, port_b = ends
     return connection_keys(
         text_keys(rows["sensor"]),
         text_keys(rows[host_a]),

@@ -73,7 +73,7 @@ class Observations:
             observed["behaviour"].to_numpy(),
             observed["episode"].to_numpy(),
             observed["rank"].to_numpy(),
-            connections_of(observed, "orig_h", "orig_p", "resp_h", "resp_p"),
+            connections_of(observed),
             text_keys(observed["orig_h"]),
             text_keys(observed["resp_h"]),
             observed["orig_bytes"].fill_null(0).to_numpy(),
@@ -120,7 +120,7 @@ class KeyedFlows(NamedTuple):
     @classmethod
     def of(cls, flows: pl.DataFrame) -> "KeyedFlows":
         end = (flows["ts"] + flows["duration"].fill_null(0)).to_numpy()
-        return cls(flows, end, connections_of(flows, "orig_h", "orig_p", "resp_h", "resp_p"))
+        return cls(flows, end, connections_of(flows))
 
 
 class Described(NamedTuple):

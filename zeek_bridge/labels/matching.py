@@ -38,7 +38,7 @@ def alert_ids(alerts: pl.DataFrame) -> pl.DataFrame:
         "signature",
         "vlan",
         alert_ts=_STAMP,
-        connection=pl.Series(connections_of(alerts, "src_ip", "src_port", "dest_ip", "dest_port")),
+        connection=pl.Series(connections_of(alerts, ("src_ip", "src_port", "dest_ip", "dest_port"))),
         fit=pl.lit(-np.inf),
     )
     ids = row_keys(keyed[["connection", "alert_ts", "signature_id", "vlan"]])
@@ -68,7 +68,7 @@ def match_sample(
     alerts: pl.DataFrame, sample: pl.DataFrame, offset_s: float = 0.0
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """As `match`, for OBSERVED rows that have a `verdict` and a `chance`. So have the matches."""
-    connections = connections_of(sample, "orig_h", "orig_p", "resp_h", "resp_p")
+    connections = connections_of(sample)
     sample = sample[maybe_among(connections, alerts["connection"].to_numpy())]
     matches, left = match(alerts, Observations.of(sample), offset_s)
     kept = sample[["uid", "verdict", "chance"]].unique("uid")

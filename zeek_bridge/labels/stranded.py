@@ -22,7 +22,7 @@ class StrandedAlerts:
 
     def claimed_by(self, flows: pl.DataFrame, now: float) -> pl.DataFrame:
         """Gives up those on the connections of these FLOWS, as WAITING."""
-        keys = pl.DataFrame({"connection": format_1_keys(flows), "new": connections_of(flows, *_ENDPOINTS)})
+        keys = pl.DataFrame({"connection": format_1_keys(flows), "new": connections_of(flows)})
         keys = keys.join(self._alerts, "connection", "semi").unique("connection")
         alerts = self._alerts.join(keys, "connection", "left", maintain_order="left")
         self._alerts = alerts.filter(pl.col("new").is_null(), pl.col("alert_ts") > now - MAX_WAIT_S).drop(

@@ -156,6 +156,9 @@ class Details:
     http: pl.DataFrame = field(default_factory=HTTP.to_frame)
     x509: pl.DataFrame = field(default_factory=X509.to_frame)
 
+    def __bool__(self) -> bool:
+        return any(map(len, self.by_log().values()))
+
     def by_log(self) -> dict[str, pl.DataFrame]:
         return {log.name: getattr(self, log.name) for log in fields(self)}
 
@@ -225,6 +228,13 @@ class FlowBatch(Batch):
         hits = self.alerts.filter(pl.col("signature_id") >= FIRST_INTEL_ID)
         frames = {"conn": self.flows, **self.details.by_log(), "intel": hits}
         return {log: len(rows) for log, rows in frames.items() if len(rows)}
+
+
+def eve_of(batch: Batch) -> EveBatch | None:
+    """Its alerts and activity, if it has any. They are to be taken before its flows."""
+    if isinstance(batch, FlowBatch) and (len(batch.alerts) or len(batch.activity)):
+        return EveBatch(batch.alerts, batch.activity)
+    return batch if isinstance(batch, EveBatch) else None
 
 
 B_co = TypeVar("B_co", bound=Batch, covariant=True)

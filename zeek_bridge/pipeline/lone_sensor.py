@@ -53,13 +53,9 @@ class LoneSensor:
             self._waiting[log] = rows.sort("ts", maintain_order=True)
 
     def score(self, flows: Observations, model: Model | None) -> Scores:
-        sensor, parts = self._sensor, []
         self._release(details_due(flows.flows))
-        for stretch in sensor.stretches(flows):
-            if sensor.ends_period(stretch):
-                sensor.close_period(stretch)
-            parts.append(sensor.score(stretch, model))
-        sensor.take_evidence()
+        parts = [scores for _, scores in self._sensor.score_all(flows, model)]
+        self._sensor.take_evidence()
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def settle(self, model: Model) -> None:

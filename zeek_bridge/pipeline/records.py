@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.labels.outages import Span, merged
 from zeek_bridge.model.version import KEPT_VERSIONS, Model
@@ -21,6 +21,7 @@ class NewEvidence:
     hits: list[pl.DataFrame] = field(default_factory=list)  # HITS.
     channels: list[Labelled] = field(default_factory=list)
     ordinary: list[int] = field(default_factory=list)  # The signs of the latest channels, once a period.
+    traffic_s: float = 0.0  # Of the periods that `score_all` has closed.
 
     def add_to(self, buffer: EvidenceBuffer) -> None:
         for rows in self.sample:

@@ -6,7 +6,7 @@ alerts were read can change a verdict.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -16,7 +16,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from zeek_bridge.channels.findings import Finding
-from zeek_bridge.channels.watch import ChannelWatch, with_channels
+from zeek_bridge.channels.verdicts import with_channels
+from zeek_bridge.channels.watch import ChannelWatch
 from zeek_bridge.clock import Clock, stretches
 from zeek_bridge.evidence.tables import SAMPLE, Sampler, as_hits
 from zeek_bridge.features.context import Context
@@ -28,7 +29,7 @@ from zeek_bridge.labels.matching import alert_ids
 from zeek_bridge.labels.outages import Outages
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.labels.stranded import StrandedAlerts
-from zeek_bridge.logs.schema import FIRST_INTEL_ID, FLOWS, Details, EveBatch
+from zeek_bridge.logs.schema import FIRST_INTEL_ID, FLOWS, Batch, Details, EveBatch, FlowBatch, eve_of
 from zeek_bridge.model.verdicts import ATTACK, REJECTED, Scores
 from zeek_bridge.model.version import Model
 from zeek_bridge.pipeline.records import NewEvidence, Period
@@ -62,7 +63,7 @@ class Stretch(NamedTuple):
 
 
 class Sensor:
-    """For each of a batch's `stretches`, call `close_period` if it `ends_period`, and then `score`."""
+    """`take` does all for a batch. An owner whose model changes between periods takes its steps itself."""
 
     def __init__(self, name: str, shared: Shared) -> None:
         self.name, self._shared = name, shared
@@ -102,6 +103,25 @@ class Sensor:
             for described in Describer().describe(self.recent_flows()[FLOWS.names()]):
                 self.observe(described)
 
+    def take(
+        self, batch: Batch, described: Iterable[Described], model: Model | None
+    ) -> Iterator[tuple[Observations, Scores]]:
+        """A batch and its described flows. Must be iterated to its end."""
+        self._shared.counts.update(bad_lines=batch.bad_lines)
+        if eve := eve_of(batch):
+            self.add_eve(eve)
+        if isinstance(batch, FlowBatch):
+            self.add_details(batch.details)
+        for flows in described:
+            yield from self.score_all(self.observe(flows), model)
+
+    def score_all(self, flows: Observations, model: Model | None) -> Iterator[tuple[Observations, Scores]]:
+        for stretch in self.stretches(flows):
+            if self.ends_period(stretch):
+                self.match_late_alerts()
+                self._evidence.traffic_s += self.close_period(stretch).traffic_s
+            yield stretch.flows, self.score(stretch, model)
+
     def add_eve(self, batch: EveBatch) -> None:
         alerts = batch.alerts
         teaching = self._shared.policy.judge(alerts).filter("teaches") if len(alerts) else alerts
@@ -115,7 +135,7 @@ class Sensor:
     def add_details(self, details: Details) -> None:
         """Takes rows of the other Zeek logs, which come no later than their flows."""
         self._shared.counts.update({f"{log}_read": len(rows) for log, rows in details.by_log().items()})
-        if self._judges_channels() and any(map(len, details.by_log().values())):
+        if self._judges_channels() and details:
             self._pass_on_details()
             self._details = details
 

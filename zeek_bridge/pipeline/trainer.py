@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.evidence.buffer import EvidenceBuffer
 from zeek_bridge.evidence.tables import IS_DUE, MAX_HITS, MAX_SAMPLE, Evidence, as_hits
 from zeek_bridge.features.observer import feature_codes

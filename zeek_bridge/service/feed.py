@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from zeek_bridge.clock import SUSTAINED, Clock
-from zeek_bridge.features.observer import Described, Observer
+from zeek_bridge.features.observer import Described, Describer
 from zeek_bridge.logs.schema import Batch, EveBatch, FlowBatch, Positions, Source
 from zeek_bridge.logs.sources import conn_logs, eve_flow_logs, eve_logs, logs_by_sensor
 
@@ -24,14 +24,6 @@ class Delivery:
     described: list[Described]
     backlog_bytes: int
 
-    @property
-    def eve(self) -> EveBatch | None:
-        """The batch's alerts and activity. They are to be taken before its flows."""
-        batch = self.batch
-        if isinstance(batch, FlowBatch) and (len(batch.alerts) or len(batch.activity)):
-            return EveBatch(batch.alerts, batch.activity)
-        return batch if isinstance(batch, EveBatch) else None
-
 
 class Lane:
     """One sensor's logs, merged by that sensor's clock. Without `eve`, the flows come from EVE itself."""
@@ -41,11 +33,11 @@ class Lane:
         self.clock, self._eve_time = Clock(), -np.inf  # How far each of the two has been read.
 
     def merge(
-        self, observer: Observer, should_stop: Callable[[], bool], *, follow: bool
+        self, describer: Describer, should_stop: Callable[[], bool], *, follow: bool
     ) -> Iterator[tuple[str, Batch, list[Described]]]:
         while not should_stop():
             if batch := self._flows.read():
-                described = observer.describe(batch.flows)
+                described = describer.describe(batch.flows)
                 for part in described:
                     latest = self.clock.advance(part.arrays.end).max()
                     while self._eve_time <= latest and (alerts := self._read_eve()):
@@ -103,8 +95,8 @@ def lanes_of(
 
 
 class Feed:
-    def __init__(self, lanes: Sequence[Lane], observer: Observer, *, follow: bool) -> None:
-        self._lanes, self._observer, self._follow = lanes, observer, follow
+    def __init__(self, lanes: Sequence[Lane], *, follow: bool) -> None:
+        self._lanes, self._describer, self._follow = lanes, Describer(), follow
         self._reader = ThreadPoolExecutor(1, "reader")
 
     def __enter__(self) -> Self:
@@ -125,7 +117,7 @@ class Feed:
 
     def _merge(self, should_stop: Callable[[], bool]) -> Iterator[Delivery]:
         """The sensor whose clock is furthest behind goes next, so that the trainer sees them all together."""
-        busy = {lane: lane.merge(self._observer, should_stop, follow=self._follow) for lane in self._lanes}
+        busy = {lane: lane.merge(self._describer, should_stop, follow=self._follow) for lane in self._lanes}
         while busy:
             lane = min(busy, key=lambda each: each.clock.now)
             if step := next(busy[lane], None):

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from zeek_bridge import plain
-from zeek_bridge.channels.watch import Labelled
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.evidence.late import TAKEN, episodes_of, only_new
 from zeek_bridge.features.observer import feature_codes
 from zeek_bridge.features.table import INDEX
@@ -35,10 +35,6 @@ def packed(rows: pl.DataFrame) -> str:
 
 def unpacked(text: str) -> pl.DataFrame:
     return pl.read_parquet(base64.b64decode(text))
-
-
-def as_json(channels: Sequence[Labelled]) -> list[list[Any]]:
-    return list(plain.to_json(channels))
 
 
 def kept_flows(session: Session) -> str:

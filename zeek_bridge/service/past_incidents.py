@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.channels.findings import Alert, Finding
-from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.features.observer import Observations, feature_codes
 from zeek_bridge.features.table import INDEX
 from zeek_bridge.incidents.records import DAY_S, Incident

@@ -6,15 +6,18 @@ The search runs in the command's own process, so a running daemon is held up onl
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from zeek_bridge.channels.watch import ChannelWatch, Labelled
+from zeek_bridge import plain
+from zeek_bridge.channels.descriptions import Labelled
+from zeek_bridge.channels.watch import ChannelWatch
 from zeek_bridge.evidence.late import LateLabels
+from zeek_bridge.features.keys import connections_of
 from zeek_bridge.features.observer import Observations
 from zeek_bridge.features.scan import OnProgress, Scan
 from zeek_bridge.labels.hostile import HostileList
@@ -25,7 +28,7 @@ from zeek_bridge.logs import suricata
 from zeek_bridge.logs.schema import FIRST_INTEL_ID
 from zeek_bridge.logs.sources import conn_logs, eve_logs
 from zeek_bridge.logs.tail.discovery import is_pipe
-from zeek_bridge.service.late_labels import as_json, packed, unpacked
+from zeek_bridge.service.late_labels import packed, unpacked
 from zeek_bridge.service.requests import ask
 from zeek_bridge.settings import DEFAULT_METHOD, Settings
 from zeek_bridge.triage.watches import Watches
@@ -54,13 +57,25 @@ def rescan(settings: Settings, sources: Sources, on_progress: OnProgress | None 
     with suricata.scanned(sources.captures, sources.rules, sources.suricata_config) as scans:
         for number, alerts in enumerate(search.alert_rounds([*sources.eve, *scans])):
             search.find_flows(alerts, with_intel=number == 0)
-    taken = ask(settings, "take_labels", hits=packed(search.labels.hits), channels=as_json(search.channels))
+    taken = ask(
+        settings, "take_labels", hits=packed(search.labels.hits), channels=plain.to_json(search.channels)
+    )
     return {
         **{name: search.counts[name] for name in _COUNTERS},
         **search.hostile.counts(),
         "sampled_signatures": search.labels.shares,
         **taken,
     }
+
+
+def _match_any_sensor(alerts: pl.DataFrame, flows: Observations) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A capture's alerts name no sensor, so they may be about the flows of any."""
+    matches, alerts = match(alerts, flows)
+    if (flows.flows["sensor"] == "").all():
+        return matches, alerts
+    unnamed = connections_of(flows.flows.with_columns(sensor=pl.lit("")))
+    more, alerts = match(alerts, replace(flows, connection=unnamed))
+    return pl.concat([matches, more]), alerts
 
 
 class _Search:
@@ -99,7 +114,7 @@ class _Search:
             self.hostile.names.add_details(batch.details)
             found = [NO_MATCHES]
             for flows in batch.flows:
-                matches, alerts = match(alerts, flows)
+                matches, alerts = _match_any_sensor(alerts, flows)
                 found += [matches, self.hostile.match(flows)]
             self.labels.add(matches := pl.concat(found))
             if self._settings.method == DEFAULT_METHOD:  # The papers' methods judge single flows only.
@@ -110,7 +125,7 @@ class _Search:
         self.counts.update(archived_flows_read=scan.flows_read, bad_lines=scan.bad_lines)
 
         kept = Observations.of(self._kept)
-        matches, alerts = match(alerts, kept)
+        matches, alerts = _match_any_sensor(alerts, kept)
         matches = pl.concat([matches, self.hostile.match(kept)])
         chances = matches[["uid"]].join(self._kept[["uid", "chance"]], on="uid", maintain_order="left")
         self.labels.add(matches, chances["chance"])

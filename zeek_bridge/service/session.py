@@ -15,10 +15,10 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import Observations, Observer
+from zeek_bridge.features.observer import Observations
 from zeek_bridge.incidents.output import Sink, check_sinks, sinks_of
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import FlowBatch
+from zeek_bridge.logs.schema import FlowBatch, eve_of
 from zeek_bridge.model.verdicts import Scores
 from zeek_bridge.pipeline.engine import Engine
 from zeek_bridge.pipeline.records import Journal
@@ -106,11 +106,11 @@ class Session:
     def feed(self, *, follow: bool) -> Feed:
         settings = self.engine.settings
         lanes = lanes_of(settings.zeek, settings.eve, self.positions.of, follow=follow)
-        return Feed(lanes, Observer(), follow=follow)
+        return Feed(lanes, follow=follow)
 
     def take(self, delivery: Delivery, on_scores: OnScores | None = None) -> None:
         engine, batch = self.engine, delivery.batch
-        if eve := delivery.eve:
+        if eve := eve_of(batch):
             engine.add_eve(eve)
         if isinstance(batch, FlowBatch):
             engine.add_details(batch.details)

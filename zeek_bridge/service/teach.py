@@ -5,7 +5,7 @@ popularity never meet the site's, and it raises no incident.
 """
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -13,11 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zeek_bridge.errors import UserError
-from zeek_bridge.features.observer import Observer
 from zeek_bridge.incidents.tracker import Tracker
 from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs import suricata, zeek
-from zeek_bridge.logs.schema import FlowBatch
 from zeek_bridge.model.lessons import Lesson, Lessons
 from zeek_bridge.pipeline.sensor import Sensor, Shared
 from zeek_bridge.service.feed import Feed, lanes_of
@@ -69,16 +67,9 @@ def study(zeek_logs: Sequence[str], eve_logs: Sequence[str], policy: Policy, nam
     """Without Zeek's logs, the flows are EVE's own."""
     shared = Shared(_OF_A_CAPTURE, policy, Tracker(0))
     sensor, labelled = Sensor("", shared), []
-    with Feed(lanes_of(zeek_logs, eve_logs, lambda _: {}, follow=False), Observer(), follow=False) as feed:
+    with Feed(lanes_of(zeek_logs, eve_logs, lambda _: {}, follow=False), follow=False) as feed:
         for delivery in feed.drain():
-            shared.counts.update(bad_lines=delivery.batch.bad_lines)
-            if eve := delivery.eve:
-                sensor.add_eve(eve)
-            if isinstance(delivery.batch, FlowBatch):
-                sensor.add_details(delivery.batch.details)
-            for described in delivery.described:
-                for stretch in sensor.stretches(sensor.observe(described)):
-                    sensor.score(stretch, None)
+            deque(sensor.take(delivery.batch, delivery.described, None), 0)
             labelled += sensor.take_evidence().channels
     sensor.settle(None)
     return Studied(lessons_in(labelled + sensor.take_evidence().channels, name), shared.counts)

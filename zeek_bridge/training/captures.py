@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from zeek_bridge.channels.descriptions import MAX_TEXT, from_capture
+from zeek_bridge.channels.descriptions import MAX_TEXT, Labelled, from_capture
 from zeek_bridge.channels.signs import CIRCUMSTANCES, SIGNS, weight_of
 from zeek_bridge.channels.traits import KINDS
-from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.logs.schema import FIRST_INTEL_ID
 from zeek_bridge.model.lessons import Lesson
 

@@ -1,18 +1,17 @@
 """Keeps the labelled channels, and makes a model version's lessons of them."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from zeek_bridge.channels.descriptions import lesson_of
+from zeek_bridge import plain
+from zeek_bridge.channels.descriptions import Labelled, lesson_of
 from zeek_bridge.channels.findings import Channel
 from zeek_bridge.channels.signs import CIRCUMSTANCES, signs_in
-from zeek_bridge.channels.watch import Labelled
 from zeek_bridge.logs.schema import FLOWS, extended
 from zeek_bridge.model.lessons import MAX_LESSONS, Lesson, Lessons
 from zeek_bridge.state import State
@@ -32,6 +31,12 @@ _ASKED = extended(FLOWS, end=pl.Float64, signature_id=pl.Int64)  # What conditio
 class _Entry:
     labelled: Labelled
     age_s: float = -1.0  # Negative until it is due.
+
+
+class _Stored(NamedTuple):
+    own: list[_Entry]
+    captures: dict[str, list[Lesson]]
+    ordinary: list[int]
 
 
 class LessonBook:
@@ -113,22 +118,14 @@ class LessonBook:
         )
 
     def saved(self) -> State:
-        own = [
-            [asdict(entry.labelled.channel), *entry.labelled[1:], entry.age_s] for entry in self._own.values()
-        ]
-        captures = {name: list(map(asdict, lessons)) for name, lessons in self._captures.items()}
-        stored = {"own": own, "captures": captures, "ordinary": self.ordinary}
-        return {"book": pl.DataFrame({"json": [json.dumps(stored)]}), "has_news": self.has_news}
+        stored = _Stored(list(self._own.values()), self._captures, self.ordinary)
+        return {"book": pl.DataFrame({"json": [plain.dumps(stored)]}), "has_news": self.has_news}
 
     def restore(self, state: State, /) -> None:
-        if "book" not in state:
-            return
-        stored: dict[str, Any] = json.loads(state["book"].item())
-        for fields, *label, age_s in stored["own"]:
-            channel = Channel(**fields)
-            self._own[_identity(channel)] = _Entry(Labelled(channel, *label), age_s)
-        self._captures = {name: [Lesson(**each) for each in own] for name, own in stored["captures"].items()}
-        self.ordinary, self.has_news = stored["ordinary"], state["has_news"]
+        if "book" in state:
+            own, self._captures, self.ordinary = plain.loads(state["book"].item(), _Stored)
+            self._own = {_identity(entry.labelled.channel): entry for entry in own}
+            self.has_news = state["has_news"]
 
     def _meeting(self, condition: pl.Expr) -> set[tuple[str, str, str, int]]:
         rows = [

@@ -108,9 +108,11 @@ def _explain_uid(case: Casefile, uid: str) -> dict[str, Any]:
 def _explain_destination(case: Casefile, incident: Incident, shown: Destination) -> dict[str, Any]:
     """A finding gives its own reasons. The flow model's are worked out from the sample flow."""
     if not shown.finding and (sampled := flow_of_incident(case.folder.db, shown.flow["uid"])):
-        return _explain_flow(case, sampled[1], incident.id)
-    version = shown.finding.model_version if shown.finding else incident.model_version
-    return _explain_finding(case, shown, version, incident.id)
+        told = _explain_flow(case, sampled[1], incident.id)
+    else:
+        version = shown.finding.model_version if shown.finding else incident.model_version
+        told = _explain_finding(case, shown, version, incident.id)
+    return told | {"label": "normal"} if shown.dismissed else told
 
 
 def _explain_finding(

@@ -7,8 +7,9 @@ from typing import Generic, TypeVar
 import numpy as np
 import polars as pl
 
+from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.channels.records import IsLocal
-from zeek_bridge.channels.watch import ChannelWatch, Labelled
+from zeek_bridge.channels.watch import ChannelWatch
 from zeek_bridge.clock import Clock
 from zeek_bridge.features.direction import LocalNetworks
 from zeek_bridge.features.scan import Scan, Scanned

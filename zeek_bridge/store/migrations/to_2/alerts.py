@@ -28,7 +28,7 @@ def rekeyed(alerts: pl.DataFrame, flows: list[pl.DataFrame]) -> pl.DataFrame:
     if not found:
         return alerts.with_columns(sensor=pl.lit(None, pl.String))
     ends = pl.from_dicts(found, {"connection": pl.UInt64, "orig_p": pl.UInt16, **known.schema})
-    ends = ends.with_columns(new=connections_of(ends, "orig_h", "orig_p", "resp_h", "resp_p"))
+    ends = ends.with_columns(new=connections_of(ends))
     joined = alerts.join(ends, on="connection", how="left", maintain_order="left")
     return joined.with_columns(connection=pl.coalesce("new", "connection")).select(*alerts.columns, "sensor")
 
