@@ -16,14 +16,11 @@ from zeek_bridge.logs.schema import (
     UNKNOWN_PROTOCOL,
 )
 
-_PROTOCOL = pl.coalesce(
-    pl.col("ip_proto"),
+_PROTOCOL_BY_NAME = pl.coalesce(
     *(
         pl.when((pl.col("proto") == name) | (pl.col("proto") == name.upper())).then(pl.lit(number, pl.UInt8))
         for name, number in {"tcp": TCP, "udp": UDP, "icmp": ICMP}.items()
     ),
-    pl.col("proto").cast(pl.UInt8, strict=False),
-    pl.lit(UNKNOWN_PROTOCOL, pl.UInt8),
 )
 
 _TRANSPORTS = {
@@ -37,7 +34,12 @@ _NOT_A_PARAMETER = r"(^|&)(?:[^=&]+(?:&[^=&]+)*(&|$)|[^=&]{41,}=)"
 
 
 def conn(rows: pl.DataFrame) -> pl.DataFrame:
-    rows = rows.with_columns_seq(proto=_PROTOCOL)
+    proto = rows["ip_proto"]
+    if proto.has_nulls():
+        proto = proto.fill_null(rows.select_seq(_PROTOCOL_BY_NAME).to_series())
+    if proto.has_nulls():
+        proto = proto.fill_null(rows["proto"].cast(pl.UInt8, strict=False)).fill_null(UNKNOWN_PROTOCOL)
+    rows = rows.with_columns_seq(proto=proto)
     # Zeek calls both ICMPs "icmp". Looking at these rows alone saves a scan of every address.
     icmp = (rows["proto"] == ICMP).arg_true()
     over_ipv6 = rows["orig_h"].gather(icmp).str.contains(":", literal=True)
