@@ -4,79 +4,89 @@ Any alert may belong to any flow, so all alerts are held: as a few numbers each,
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
 import polars as pl
 
-from zeek_bridge.features.keys import maybe_among
 from zeek_bridge.features.observer import KeyedFlows
 from zeek_bridge.labels.matching import alert_ids, best_rows
 from zeek_bridge.labels.offset import offset_between
 from zeek_bridge.labels.policy import Policy
-from zeek_bridge.logs.schema import ALERTS
+from zeek_bridge.logs.schema import ALERTS, FLOWS
 from zeek_bridge.logs.sources import eve_logs, flow_logs
 from zeek_bridge.settings import Settings
 
 _DETAILS = ("teaches", "rule", "ts", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "signature")
-_KEYS = ("connection", "alert_ts", "vlan", "signature_id")
+_KEYS = ("connection", "alert_ts", "vlan")
 
 
 class _Alerts:
-    """One batch of them."""
+    def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
+        self._texts: list[bytes] = []
+        self._keys = pl.concat(list(map(self._packed, batches)))
+        self._fits = np.full(len(self._keys), -np.inf)
+        self._places = np.full(len(self._keys), -1, np.int32)  # Among the uids that have been found.
+        self._uids, self._found = [_compressed(FLOWS.to_frame()[["uid"]])], 0
+        self._offsets: dict[str, float] = {}  # Of each sensor's clocks.
 
-    def __init__(self, judged: pl.DataFrame) -> None:
-        judged.select("signature_id", *_DETAILS).write_parquet(text := io.BytesIO())
-        self._text = text.getvalue()
-        self._keys = alert_ids(judged).select(_KEYS)
-        self._fits = np.full(len(judged), -np.inf)
-        self._places = np.full(len(judged), -1, np.int32)  # Among the uids that have been found.
+    def match(self, rows: pl.DataFrame) -> None:
+        """Takes one sensor's FLOWS."""
+        flows, sensor = KeyedFlows.of(rows), rows.item(0, "sensor")
+        is_candidate = self._keys["connection"].is_in(pl.Series(flows.connection).implode())
+        which = is_candidate.arg_true().to_numpy()
+        # The id would only tell Zeek's own hits from Suricata's, and these are all Suricata's.
+        candidates = self._keys.filter(is_candidate).with_columns(fit=self._fits[which], signature_id=0)
+        if candidates.is_empty():
+            return
+        if (measured := offset_between(candidates, [flows])) is not None:
+            self._offsets[sensor] = measured
+        best, fits, _ = best_rows(candidates, flows, self._offsets.get(sensor, 0.0))
+        improved = best >= 0
+        found, places = np.unique(best[improved], return_inverse=True)
+        self._fits[which[improved]], self._places[which[improved]] = fits[improved], self._found + places
+        self._uids.append(_compressed(rows[found, ["uid"]]))
+        self._found += len(found)
 
-    def candidates(self, flows: KeyedFlows) -> pl.DataFrame:
-        """Those that these flows might match, each with its `index`."""
-        rows = maybe_among(self._keys["connection"].to_numpy(), flows.connection)
-        return self._keys[rows].with_columns(index=rows, fit=self._fits[rows])
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """Once, when all flows have been matched."""
+        del self._keys, self._fits  # To make room for the uids.
+        uids, start = pl.concat(map(pl.read_parquet, self._uids)).to_series(), 0
+        for text in self._texts:
+            alerts = pl.read_parquet(text)
+            places = pl.Series(self._places[start : (start := start + len(alerts))]).replace(-1, None)
+            yield alerts.insert_column(1, uids.gather(places))
 
-    def match(self, candidates: pl.DataFrame, flows: KeyedFlows, offset_s: float, found: int) -> pl.Series:
-        """Returns the uids of the flows that are now the best, which follow the `found` earlier ones."""
-        rows, fits, _ = best_rows(candidates, flows, offset_s)
-        improved = candidates["index"].to_numpy()[rows >= 0]
-        best, places = np.unique(rows[rows >= 0], return_inverse=True)
-        self._fits[improved], self._places[improved] = fits[rows >= 0], found + places
-        return flows.flows["uid"].gather(best) + ""  # A copy, which lets the batch's text go.
+    def _packed(self, judged: pl.DataFrame) -> pl.DataFrame:
+        """Keeps a batch's text, and returns its keys."""
+        self._texts.append(_compressed(judged.select("signature_id", *_DETAILS)))
+        return alert_ids(judged).select(_KEYS)
 
-    def rows(self, uids: pl.Series) -> pl.DataFrame:
-        places = pl.Series(self._places).replace(-1, None)
-        return pl.read_parquet(self._text).insert_column(1, uids.gather(places))
+
+def _compressed(rows: pl.DataFrame) -> bytes:
+    rows.write_parquet(file := io.BytesIO())
+    return file.getvalue()
 
 
 def match_logs(settings: Settings) -> tuple[Iterator[pl.DataFrame], int]:
     """Every alert with its flow's uid or null, in at least one part, and the count of bad lines."""
     policy, bad_lines = Policy.load(settings.policy), 0
-    parts = [_Alerts(policy.judge(ALERTS.to_frame()))]
-    with closing(eve_logs(settings.eve, {}, follow=False)) as eve:
-        while events := eve.read():
-            parts += [_Alerts(policy.judge(events.alerts))] if len(events.alerts) else []
-            bad_lines += events.bad_lines
-    uids, offsets = pl.Series("uid", [], pl.String), dict[str, float]()
+
+    def judged() -> Iterator[pl.DataFrame]:
+        nonlocal bad_lines
+        yield policy.judge(ALERTS.to_frame())
+        with closing(eve_logs(settings.eve, {}, follow=False)) as eve:
+            while events := eve.read():
+                bad_lines += events.bad_lines
+                if len(events.alerts):
+                    yield policy.judge(events.alerts)
+
+    alerts = _Alerts(judged())
     with closing(flow_logs(settings.zeek, settings.eve, follow=False, details=False)) as logs:
         while batch := logs.read():
             bad_lines += batch.bad_lines
-            _match_batch(batch.flows, parts, offsets, uids)
+            if len(batch.flows):
+                alerts.match(batch.flows)
             del batch  # Before the next one is read.
-    return (part.rows(uids) for part in parts), bad_lines
-
-
-def _match_batch(
-    rows: pl.DataFrame, parts: list[_Alerts], offsets: dict[str, float], uids: pl.Series
-) -> None:
-    """Takes one sensor's FLOWS. Renews that sensor's clock offset, and appends to `uids`."""
-    if rows.is_empty():
-        return
-    flows, sensor = KeyedFlows.of(rows), rows.item(0, "sensor")
-    for part in parts:
-        if len(candidates := part.candidates(flows)):
-            if (measured := offset_between(candidates, [flows])) is not None:
-                offsets[sensor] = measured
-            uids.append(part.match(candidates, flows, offsets.get(sensor, 0.0), len(uids)))
+    return alerts.parts(), bad_lines
