@@ -279,3 +279,15 @@ def test_a_capture_of_a_whole_network_teaches_its_infection_and_not_its_stray_al
         play(office)
     assert {each.signature_id for each in labelled} == {2100001, 2100002}
     assert {lesson.signature_id for lesson in lessons_in(labelled, "office")} == {2100001}
+
+
+def test_a_finding_names_every_signature_that_hit_its_channel():
+    """Or else allowing one of them would hide the infection."""
+    office = Office()
+    first, later = (
+        office.check_in(at, FIRST, "198.51.100.7", "first.example") for at in (5 * HOUR, 5.1 * HOUR)
+    )
+    for flow, signature_id in ((first, 2100001), (first, 2100002), (later, 2100003)):
+        office.alert(flow, signature_id)
+    finding = convicted(play(office)[1])[FIRST, "first.example"]
+    assert {alert.signature_id for alert in finding.alerts} == {2100001, 2100002, 2100003}

@@ -12,7 +12,21 @@ from itertools import takewhile
 import pytest
 
 from tests.logs.reading import Reader, append
-from tests.logs.samples import FLOW, PACKERS, START, alert, alerts, event, flow, header, line, row, rows, tsv
+from tests.logs.samples import (
+    FLOW,
+    PACKERS,
+    START,
+    alert,
+    alerts,
+    detail,
+    event,
+    flow,
+    header,
+    line,
+    row,
+    rows,
+    tsv,
+)
 from zeek_bridge.doctor.diagnosis import diagnose
 from zeek_bridge.errors import UserError
 from zeek_bridge.logs.parse.conn import ConnParser
@@ -232,6 +246,21 @@ def test_a_log_that_only_begins_backwards_is_read(tmp_path):
 def test_a_log_whose_connections_close_in_reverse_is_read(tmp_path):
     numbers = [first + late for first in range(1, 400, 6) for late in range(5, -1, -1)]
     assert len(read(conn_logs, append(tmp_path / "conn.log", tsv(*numbers))).flows) == len(numbers)
+
+
+def test_a_companion_with_renamed_fields_is_passed_over_by_cause(tmp_path, caplog):
+    append(tmp_path / "conn.log", tsv(1))
+    append(tmp_path / "http.log", line(detail("http")).replace(b"id.orig_h", b"src_ip"))
+    assert len(read(conn_logs, tmp_path).flows) == 1
+    assert "named as Zeek's http log, but has no field named id.orig_h" in caplog.text
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_answer_to_a_search_is_refused_by_cause(tmp_path, indent):
+    answer = {"took": 3, "hits": {"total": {"value": 1}, "hits": [{"_id": "a", "_source": flow(1)}]}}
+    log = append(tmp_path / "found.json", json.dumps(answer, indent=indent).encode() + b"\n")
+    with pytest.raises(UserError, match="a list inside one JSON object"):
+        read(conn_logs, log)
 
 
 def test_a_stream_that_runs_newest_first_is_refused(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zeek_bridge.channels.judging import Judge, Notes, judge_due
-from zeek_bridge.channels.labelling import accept_alert, alert_on_name, teach
+from zeek_bridge.channels.labelling import accept_alert, alert_on_name, note_signature, teach
 from zeek_bridge.channels.memory import (
     Memory,
     count_trait,
@@ -63,7 +63,8 @@ class Flows(NamedTuple):
     received: NDArray[np.int64]
     features: np.ndarray
     rows: NDArray[np.int64]  # Of each one's features.
-    signature: NDArray[np.int64]  # Of an alert on it, or 0.
+    hit: NDArray[np.int64]  # Each one's row of `signatures`.
+    signatures: NDArray[np.int64]  # Those of the alerts on a flow, and then zeros.
     verdicts: NDArray[np.uint8]  # The flow model's, and then its channel's.
     shown: NDArray[np.bool_]  # Whether a channel refers to it. Those are numbered in order.
     are_repeats: bool  # They have been followed before, and come again for their alerts' sake.
@@ -130,7 +131,8 @@ def _send_for_flow(memory: Memory, flows: Flows, i: int) -> None:
 def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: int) -> bool:
     """Returns whether a channel now refers to the flow, as `next_row`."""
     site, flow, now = memory.site[0], flows.features[flows.rows[i]], flows.now[i]
-    host, address, port, signature = flows.host[i], flows.address[i], flows.port[i], flows.signature[i]
+    host, address, port = flows.host[i], flows.address[i], flows.port[i]
+    signature = flows.signatures[flows.hit[i], 0]
     verdict, flows.verdicts[i] = flows.verdicts[i], UNJOINED
     is_outward, is_lookup = flows.network[i] != 0 and not flow.local_resp, flow.dns or port == DNS_PORT
     if not (is_outward or site.has_proxy or (signature and is_lookup)):
@@ -172,6 +174,8 @@ def _follow_flow(memory: Memory, judge: Judge, flows: Flows, i: int, next_row: i
         _count_flow(memory, key, flows, i)
     if signature:
         teach(memory, key, signature, now)
+        for place in range(1, flows.signatures.shape[1]):
+            note_signature(memory, key, flows.signatures[flows.hit[i], place], now)
     elif flows.shown[i] or is_news(channel, judge, now) or (verdict == ATTACK and channel.flagged == 3):
         enqueue(memory, key, now)
     flows.verdicts[i] = channel.verdict if is_joined else UNJOINED

@@ -55,6 +55,7 @@ def teach(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
     """Makes the channel a lesson at its next judgement, and has its host's odd channels looked at again."""
     channel = find(memory.channels, key)
     channel.alerts += 1
+    note_signature(memory, key, signature, now)
     if channel.is_alerted:
         has_doubled = channel.alerts & (channel.alerts - 1) == 0
         if has_doubled and not find(memory.destinations, channel.destination).is_hostile:
@@ -69,6 +70,19 @@ def teach(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
         host.alerted_at, host.signature = channel.first_seen, signature
         for odd in host.odd:
             enqueue(memory, odd, now)
+
+
+@inlined
+def note_signature(memory: Memory, key: np.uint64, signature: int, now: float) -> None:
+    """One teaches, but a finding names them all, so that allowing one does not hide what others hit."""
+    known = find(memory.channels, key).signatures
+    for place in range(len(known) if signature else 0):
+        if not known[place]:
+            known[place] = signature
+            if place:
+                enqueue(memory, key, now)
+        if known[place] == signature:
+            return
 
 
 @kernel

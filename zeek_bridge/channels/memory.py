@@ -21,6 +21,7 @@ QUEUE_SLOTS = 1 << 15
 SCORE_BINS, BINS_PER_UNIT = 64, 4
 SAMPLED_CHANNELS = 1024
 SHOWN_OF_SPRAY = 3  # Channels that stand for all the others.
+MAX_SIGNATURES = 8  # Of one channel.
 HOUR_S, DAY_S = 3600.0, 86400.0
 
 # For kernels that allocate nothing. Counting references to a Memory's arrays would take most of their time.
@@ -78,6 +79,7 @@ CHANNEL = _entry(
     ("traits", _KEY, len(KINDS)),  # 0 where unknown.
     *((name, _ROW) for name in ("flow", "lookup", "request", "handshake")),  # Rows that show it, or 0.
     ("signature", np.int64),  # That it teaches for, or 0.
+    ("signatures", np.int64, MAX_SIGNATURES),  # All that have hit it, or 0.
     ("names", _SET),  # That it looked up.
     *((name, np.int64) for name in ("sent", "received", "flows", "records", "alerts", "flows_before_alert")),
     *((name, _COUNT) for name in ("gaps", "log_gap", "log_gap_variance", "flagged", "together")),

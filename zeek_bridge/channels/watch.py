@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,14 +16,14 @@ from zeek_bridge.channels.descriptions import Labelled
 from zeek_bridge.channels.findings import Alert, Channel, Finding
 from zeek_bridge.channels.following import UNJOINED, Flows, Progress, follow
 from zeek_bridge.channels.judging import NOTE, Notes, as_judge
-from zeek_bridge.channels.memory import Memory, take
+from zeek_bridge.channels.memory import MAX_SIGNATURES, Memory, take
 from zeek_bridge.channels.names import networks_of
 from zeek_bridge.channels.parameters import DEFAULTS, Parameters
 from zeek_bridge.channels.records import RECORD, IsLocal, RecordMaker, Records
 from zeek_bridge.channels.rows import Rows
 from zeek_bridge.channels.signs import BIT
 from zeek_bridge.features import table
-from zeek_bridge.features.keys import maybe_among, number_distinct, text_keys
+from zeek_bridge.features.keys import maybe_among, number_distinct, repeats, text_keys
 from zeek_bridge.features.observer import OBSERVED, Observations, rows_of
 from zeek_bridge.logs.schema import Details
 from zeek_bridge.model.lessons import Lessons
@@ -50,6 +50,15 @@ V = TypeVar("V")
 def _no_flows() -> Observations:
     """Not a constant, since making it starts polars' threads, after which a process cannot fork."""
     return Observations.of(OBSERVED.to_frame())
+
+
+class _Hits(NamedTuple):
+    rows: NDArray[np.int64]  # For each flow, its row of `signatures`.
+    signatures: NDArray[np.int64]  # Of the alerts on one flow, and then zeros. The first row has none.
+
+    @classmethod
+    def none(cls, flows: int) -> "_Hits":
+        return cls(np.zeros(flows, np.int64), np.zeros((1, MAX_SIGNATURES), np.int64))
 
 
 @dataclass
@@ -100,14 +109,14 @@ class ChannelWatch:
 
         Returns the verdict on each flow's channel as it stood then, or else UNJOINED.
         """
-        return self._follow(flows, times, verdicts, self._signatures_of(flows, matches), until=times[-1])
+        return self._follow(flows, times, verdicts, self._hits_on(flows, matches), until=times[-1])
 
     def add_alerts(self, matches: pl.DataFrame) -> None:
         """Takes the MATCHES of flows that were added before."""
         if len(matches):
             flows, now = Observations.of(matches), self._memory.site["now"][0]
             times, verdicts = np.full(len(flows), now), np.zeros(len(flows), np.uint8)
-            self._follow(flows, times, verdicts, self._signatures_of(flows, matches), until=now, again=True)
+            self._follow(flows, times, verdicts, self._hits_on(flows, matches), until=now, again=True)
 
     def settle(self) -> None:
         """At the end of the logs: follows the hour after the last flow, and judges all that waits."""
@@ -150,32 +159,35 @@ class ChannelWatch:
         self._signatures = dict(state["signatures"])
         self._alerts = dict(plain.from_json(state["alerts"], list[tuple[str, list[Alert]]]))
 
-    def _signatures_of(self, flows: Observations, matches: pl.DataFrame) -> NDArray[np.int64] | None:
-        """For each flow, one of the signatures that hit it, or 0."""
+    def _hits_on(self, flows: Observations, matches: pl.DataFrame) -> _Hits:
+        hits = _Hits.none(len(flows))
         if matches.is_empty():
-            return None
-        ids = matches["signature_id"].to_numpy()
+            return hits
+        ids, hit = matches["signature_id"].to_numpy(), text_keys(matches["uid"])
         for row in np.unique(ids, return_index=True)[1].tolist():
             _remember(self._signatures, int(ids[row]), matches.item(row, "signature"))
-        hit, uids = text_keys(matches["uid"]), text_keys(flows.flows["uid"])
-        rows, signatures = maybe_among(uids, hit), np.zeros(len(flows), np.int64)
+        distinct = number_distinct(hit + ids.astype(np.uint64))[1]
+        ids, hit, uids = ids[distinct], hit[distinct], text_keys(flows.flows["uid"])
+        rows = maybe_among(uids, hit)
         numbers, firsts = number_distinct(np.concatenate([hit, uids[rows]]))
-        matched = firsts[numbers[len(ids) :]]
-        signatures[rows] = np.where(matched < len(ids), ids[matched % len(ids)], 0)
-        return signatures
+        signatures = np.zeros((len(firsts) + 1, MAX_SIGNATURES), np.int64)
+        signatures[numbers[: len(hit)] + 1, repeats(hit).clip(max=MAX_SIGNATURES - 1)] = ids
+        hits.rows[rows] = numbers[len(hit) :] + 1
+        return hits._replace(signatures=signatures)
 
     def _follow(
         self,
         flows: Observations,
         times: NDArray[np.float64],
         verdicts: NDArray[np.uint8],
-        signatures: NDArray[np.int64] | None = None,
+        hits: _Hits | None = None,
         *,
         until: float,
         again: bool = False,
     ) -> NDArray[np.uint8]:
-        rows = self._rows_to_follow(flows, signatures)
-        followed = _as_arrays(flows, rows, times, verdicts, signatures, again)
+        hits = hits or _Hits.none(len(flows))
+        rows = self._rows_to_follow(flows, hits)
+        followed = _as_arrays(flows, rows, times, verdicts, hits, again)
         entries, conn = np.empty(MAX_NOTES, NOTE), self._rows["conn"]
         done = Progress(0, 0, conn.next_number)
         while True:
@@ -197,14 +209,12 @@ class ChannelWatch:
         of_channels[rows] = followed.verdicts
         return of_channels
 
-    def _rows_to_follow(self, flows: Observations, signatures: NDArray[np.int64] | None) -> NDArray[np.int64]:
+    def _rows_to_follow(self, flows: Observations, hits: _Hits) -> NDArray[np.int64]:
         """Flows within the site matter only if they may go through a proxy, or carry an alert on a name."""
         from_local, to_local = (flows.features[:, column] > 0 for column in (_LOCAL_ORIG, _LOCAL_RESP))
         if self._maker.has_seen_proxy or self._memory.site["has_proxy"][0]:
             return np.flatnonzero(from_local)
-        return np.flatnonzero(
-            from_local & (~to_local if signatures is None else ~to_local | (signatures != 0))
-        )
+        return np.flatnonzero(from_local & (~to_local | (hits.rows > 0)))
 
     def _note_alert(self, destination: str, alert: Alert) -> None:
         """Keeps the first of each signature on each host, for the latest few of those."""
@@ -212,6 +222,17 @@ class ChannelWatch:
         if all((each.signature_id, each.host) != (alert.signature_id, alert.host) for each in known):
             known = [*known, alert][-MAX_ALERTS:]
         _remember(self._alerts, destination, known)
+
+    def _alerts_on(self, channel: Channel, signatures: list[int]) -> list[Alert]:
+        """Those on its destination, and then any of the channel's own that they lack."""
+        alerts = self._alerts.get(channel.destination, [])
+        own = {each.signature_id: each.ts for each in alerts if each.host == channel.host}
+        at = max(own.values(), default=channel.first_seen)
+        return alerts + [
+            Alert(signature_id=id, signature=self._signatures.get(id, ""), ts=at, host=channel.host)
+            for id in signatures
+            if id and id not in own
+        ]
 
     def _tell(self, note: np.void) -> None:
         entry = note["channel"]
@@ -249,7 +270,7 @@ class ChannelWatch:
             model_version=self._version,
             reasons=descriptions.reasons_of(note, channel, like),
             like=like,
-            alerts=self._alerts.get(channel.destination, []),
+            alerts=self._alerts_on(channel, entry["signatures"].tolist()),
             before=list(earlier.values())[-MAX_BEFORE:],
         )
         (self._judged.attacks if entry["verdict"] == ATTACK or is_flagged else self._judged.leads).append(
@@ -269,7 +290,7 @@ def _as_arrays(
     rows: NDArray[np.int64],
     times: NDArray[np.float64],
     verdicts: NDArray[np.uint8],
-    signatures: NDArray[np.int64] | None,
+    hits: _Hits,
     again: bool,
 ) -> Flows:
     frame = flows.flows
@@ -286,7 +307,8 @@ def _as_arrays(
         received=flows.received_bytes[rows],
         features=np.ascontiguousarray(flows.features).view(table.RECORD).ravel(),
         rows=rows,
-        signature=np.zeros(len(rows), np.int64) if signatures is None else signatures[rows],
+        hit=hits.rows[rows],
+        signatures=hits.signatures,
         verdicts=verdicts[rows],
         shown=np.zeros(len(rows), np.bool_),
         are_repeats=again,

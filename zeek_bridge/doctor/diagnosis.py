@@ -16,6 +16,7 @@ from zeek_bridge.labels.policy import Policy
 from zeek_bridge.logs.parse.conn import ConnParser
 from zeek_bridge.logs.parse.eve import EveParser
 from zeek_bridge.logs.parse.eve_flows import EveFlowParser
+from zeek_bridge.logs.schema import stacked
 from zeek_bridge.logs.sources import SensorLogs, logs_by_sensor
 from zeek_bridge.logs.tail.discovery import is_pipe, without_sensor
 from zeek_bridge.settings import Settings, is_topic
@@ -53,10 +54,10 @@ def _check_sensor(logs: SensorLogs, policy: Policy, settings: Settings, now: flo
     if eve and (conn or not has_zeek):
         yield access.all_readable()
 
-    flows = alerts = pl.DataFrame()
+    flows = alerts = intel = pl.DataFrame()
     if conn:
         batch = ConnParser().parse(*chain.from_iterable([*conn.companions, *reversed(conn.blocks)]))
-        flows = batch.flows
+        flows, intel = batch.flows, batch.alerts
         yield formats.check_lines(ZEEK.name, conn, batch, len(flows), f"{len(flows):,} flows")
         yield from formats.check_fields(flows)
         yield from formats.check_logs(batch)
@@ -82,7 +83,7 @@ def _check_sensor(logs: SensorLogs, policy: Policy, settings: Settings, now: flo
             yield clocks.check_skew(flows, alerts)
         yield labels.check_matches(flows, alerts, now, is_cut=conn.is_cut)
     if eve:
-        yield labels.check_teachers(alerts, policy)
+        yield labels.check_teachers(stacked([alerts, intel]), policy)
     if eve and len(flows):
         yield from labels.check_outages(flows, events.activity)
 

@@ -190,6 +190,7 @@ class Catalogue:
             self._note(copy, copy.head)
             return
         copy.checked_version = copy.version
+        obstacle = "" if copy.is_wanted else self._kind.obstacle(copy.path, text, header)
         if copy.is_damaged:
             self._unreadable(copy.path, OSError(errno.EIO, "its packed data is damaged"))
         elif is_named and not copy.is_wanted:
@@ -198,10 +199,8 @@ class Catalogue:
             elif self._starting:
                 raise UserError(self._kind.refusal(self._named[copy.path], text, header))
             else:
-                self._pass_over(
-                    copy, self._kind.obstacle(text, header) or f"it is not a {self._kind.description}"
-                )
-        elif not copy.is_wanted and (obstacle := self._kind.obstacle(text, header)):
+                self._pass_over(copy, obstacle or f"it is not a {self._kind.description}")
+        elif obstacle:
             self._pass_over(copy, obstacle)
 
     def _note(self, copy: Copy, head: Head) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from zeek_bridge.logs import kinds
 from zeek_bridge.logs.kinds import CORELIGHT, KINDS, LOOKALIKE_LOGS, LogKind
@@ -19,6 +20,10 @@ _CONTAINERS = {
     re.compile(rb"PK\x03\x04"): "it is a zip archive or a spreadsheet; unpack it, or save it as CSV",
     re.compile(rb"7z\xbc\xaf"): "it is a 7z archive; unpack it",
     re.compile(rb"\xff\xfe[^\0]\0|\xfe\xff\0"): "it is saved as UTF-16; save it as UTF-8",
+    # A search's answer, as Elasticsearch and Splunk give it.
+    re.compile(rb'\s*\{(?:(?!"ts"|"event_type")[^\]]){0,999}?\[\s*\{[^\]]{0,999}"(?:ts|event_type)\\*"'): (
+        "its records are a list inside one JSON object; save the list alone, or one record a line"
+    ),
 }
 
 # The archives of these logs are many and need not be opened. A file with any other name is.
@@ -55,9 +60,18 @@ class Kind:
             return self.name
         return log if log in self.siblings else ""
 
-    def obstacle(self, text: bytes, header: Header) -> str:
+    def obstacle(self, path: str, text: bytes, header: Header) -> str:
         """Why a file that may well hold such records was not recognised, if it may."""
-        return _container(text) or self.near_miss(text, header)
+        return _container(text) or self.near_miss(text, header) or self._misfit(Path(path).name, text, header)
+
+    def _misfit(self, name: str, text: bytes, header: Header) -> str:
+        """Why a file was not recognised, if it has data and the name of a companion."""
+        log = name.lower().partition(".")[0]
+        has_data = re.search(rb"(?m)^[^#\s\[].*\n", text)
+        if log not in self.companions or header.path or self.log_in(text, header) or not has_data:
+            return ""
+        absent = _absent_keys(KINDS[log], _unquoted(text)) or KINDS[log].fields_of(KINDS[log].telltales[0])
+        return f"it is named as Zeek's {log} log, but has no field named {' or '.join(absent)}"
 
     def is_only_begun(self, text: bytes, header: Header, *, growing: bool) -> bool:
         """Whether text without a record is too little to tell its kind."""
@@ -67,7 +81,7 @@ class Kind:
 
     def refusal(self, name: str, text: bytes, header: Header) -> str:
         message = f"{name} is not a {self.description}"
-        if obstacle := self.obstacle(text, header):
+        if obstacle := self.obstacle(name, text, header):
             return f"{message}: {obstacle}"
         if header.path:
             return f"{message}: its header says {header.path[:64].decode(errors='replace')!a}"
