@@ -245,3 +245,11 @@ def test_its_next_attack_is_an_incident_of_its_own(outbreak):
 
 def test_its_stray_verdict_is_no_incident(outbreak):
     assert len(incidents_of_local(outbreak.add([flow(7 * HOUR, resp_p=443)], suspicion=0.6))) == 1
+
+
+def test_open_incidents_are_bounded_by_their_size_and_still_stored_and_sent(desk, monkeypatch):
+    monkeypatch.setattr("zeek_bridge.incidents.tracker.MAX_OPEN", 60)
+    desk.find(*(finding(n, f"10.0.1.{n}", f"100.64.0.{n}") for n in range(20)))
+    assert len(desk.tracker.saved()["open"]) == 8
+    assert len(desk.incidents()) == 20
+    assert all(f"'10.0.1.{n}'" in str(desk.publish().events) for n in range(20))

@@ -6,9 +6,11 @@ only once the alerts of their batch are known.
 
 import heapq
 import logging
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import attrgetter
 
 import numpy as np
@@ -32,7 +34,8 @@ from zeek_bridge.state import State
 
 log = logging.getLogger(__name__)
 
-MAX_OPEN = 65_536
+# Destinations of open incidents. One with a finding takes the memory of several, and counts as that many.
+MAX_OPEN, FINDING_SIZE = 65_536, 6
 MAX_UNPUBLISHED = 250_000  # Samples, and reports. A driver that never publishes loses the oldest.
 ROTATING_SAMPLES = 8  # An incident keeps these beside one flow for each destination.
 ALERTED = ("sensor", "orig_h", "resp_h", "resp_p", "end", "signature_id", "signature")  # Of a match.
@@ -60,6 +63,7 @@ class Tracker:
         self._by_key: dict[int, Incident] = {}  # Of a channel, or of a host for its latest listing.
         self._clocks: dict[str, float] = {}  # By sensor.
         self._tidied_day = -1
+        self._unweighed = 0  # At most how much the open incidents have grown since their size was checked.
         # Taken in, and not yet settled.
         self._noted: list[Noted] = []
         self._findings: list[Finding] = []
@@ -194,9 +198,17 @@ class Tracker:
             self._keep_samples(pl.concat(batch.flows for batch in batches), places)
         if self._clocks:
             self._keep_time(max(self._clocks.values()))
-        if len(self._open.by_id) > MAX_OPEN:
-            least = sorted(self._open, key=lambda each: (each.level, each.log_time))
-            self._close(least[: len(least) - MAX_OPEN * 7 // 8])
+        self._unweighed += len(notes) + FINDING_SIZE * len(findings)
+        if self._unweighed > MAX_OPEN // 32:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Closes the least serious incidents early. They stay stored, and what follows opens new ones."""
+        self._unweighed = 0
+        if sum(map(_size, self._open)) > MAX_OPEN:
+            self._release(np.inf)  # Or else one that waits to share an event would never be sent.
+            ranked = sorted(self._open, key=lambda each: (each.level, each.log_time), reverse=True)
+            self._close(ranked[bisect_right(list(accumulate(map(_size, ranked))), MAX_OPEN * 7 // 8) :])
 
     def _take_note(self, note: Note, flow: Flow) -> tuple[str, int]:
         """Returns the incident and the place among its samples that the note's flow gets."""
@@ -354,6 +366,10 @@ class Tracker:
             log.warning("incidents arise faster than they are published, so their oldest samples are dropped")
         self._samples.append(flows.hstack(pl.DataFrame(places, {"id": str, "place": int}, orient="row")))
         self._sample_count += len(flows)
+
+
+def _size(incident: Incident) -> int:
+    return sum(FINDING_SIZE if each.finding else 1 for each in incident.destinations)
 
 
 def _add_totals(incident: Incident, destination: Destination | None, note: Note) -> None:
